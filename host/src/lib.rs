@@ -1,0 +1,1 @@
+//! Recurrent models, token by token, on Jetson-class GPUs: no_std and without allocation.

@@ -1,0 +1,1 @@
+//! Tests of deltastep through its public API.
