@@ -1,1 +1,36 @@
-//! The ops of deltastep as plain f64 loops, to check results against.
+//! The ops of deltastep as plain f64 loops, and the tools to hold a kernel against them.
+//!
+//! Nothing here is fast, and nothing is shared with the kernels: a mistake would have to be made
+//! twice to go unseen.
+//!
+//! - [`delta`] is the fused delta step, with one function for each of its stages.
+//! - [`activation`] has the scalar functions that ops share.
+//! - [`check`] and [`relative_l2`] compare a result with the reference.
+//! - [`Rng`] and [`Digest`] make and summarise runs that have the same bits on every platform.
+//!
+//! ```
+//! use deltastep_reference::delta::{self, Config, Inputs, State, Weights};
+//! use deltastep_reference::{Rng, check};
+//!
+//! let config = Config::kda(2, 16);
+//! let mut rng = Rng::new(7);
+//! let weights = Weights::seeded(&config, &mut rng);
+//! let mut state = State::zero(&config);
+//!
+//! let inputs = Inputs::seeded(&config, &mut rng);
+//! let expected = delta::step(&config, &weights, &inputs, &mut state);
+//!
+//! let narrowed: Vec<f32> = expected.iter().map(|&x| x as f32).collect();
+//! assert!(check(&narrowed, &expected, 1e-5).is_ok());
+//! assert!(check(&narrowed, &expected, 1e-12).is_err());
+//! ```
+
+pub mod activation;
+mod compare;
+pub mod delta;
+mod digest;
+mod rng;
+
+pub use compare::{Mismatch, check, relative_l2};
+pub use digest::Digest;
+pub use rng::Rng;
