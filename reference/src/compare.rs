@@ -59,6 +59,69 @@ impl fmt::Display for Mismatch {
 
 impl std::error::Error for Mismatch {}
 
+/// The [`relative_l2`] error of a result that arrives in pieces, such as token by token.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Comparison {
+    error_squared: f64,
+    norm_squared: f64,
+}
+
+impl Comparison {
+    /// Takes in one more piece.
+    ///
+    /// # Errors
+    ///
+    /// The lengths differ, or either side has an element that is not finite.
+    pub fn add<A, E>(&mut self, actual: &[A], expected: &[E]) -> Result<(), Mismatch>
+    where
+        A: Copy + Into<f64>,
+        E: Copy + Into<f64>,
+    {
+        if actual.len() != expected.len() {
+            return Err(Mismatch::Length {
+                actual: actual.len(),
+                expected: expected.len(),
+            });
+        }
+        for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
+            let (actual, expected): (f64, f64) = (actual.into(), expected.into());
+            if !actual.is_finite() || !expected.is_finite() {
+                return Err(Mismatch::NonFinite {
+                    index,
+                    actual,
+                    expected,
+                });
+            }
+            self.error_squared += (actual - expected) * (actual - expected);
+            self.norm_squared += expected * expected;
+        }
+        Ok(())
+    }
+
+    /// Returns the error over all pieces if it is at most `tolerance`.
+    ///
+    /// # Errors
+    ///
+    /// [`Mismatch::TooFar`]. Nothing passes a tolerance of NaN.
+    pub fn check(&self, tolerance: f64) -> Result<f64, Mismatch> {
+        let error = self.error();
+        if error <= tolerance {
+            Ok(error)
+        } else {
+            Err(Mismatch::TooFar { error, tolerance })
+        }
+    }
+
+    fn error(&self) -> f64 {
+        let scale = if self.norm_squared > 0.0 {
+            self.norm_squared
+        } else {
+            1.0
+        };
+        (self.error_squared / scale).sqrt()
+    }
+}
+
 /// The relative L2 error, ‖actual − expected‖ / ‖expected‖.
 ///
 /// Where `expected` is empty or all zeros there is nothing to be relative to, and the absolute
@@ -72,31 +135,9 @@ where
     A: Copy + Into<f64>,
     E: Copy + Into<f64>,
 {
-    if actual.len() != expected.len() {
-        return Err(Mismatch::Length {
-            actual: actual.len(),
-            expected: expected.len(),
-        });
-    }
-    let (mut error_squared, mut norm_squared) = (0.0, 0.0);
-    for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
-        let (actual, expected): (f64, f64) = (actual.into(), expected.into());
-        if !actual.is_finite() || !expected.is_finite() {
-            return Err(Mismatch::NonFinite {
-                index,
-                actual,
-                expected,
-            });
-        }
-        error_squared += (actual - expected) * (actual - expected);
-        norm_squared += expected * expected;
-    }
-    let scale = if norm_squared > 0.0 {
-        norm_squared
-    } else {
-        1.0
-    };
-    Ok((error_squared / scale).sqrt())
+    let mut comparison = Comparison::default();
+    comparison.add(actual, expected)?;
+    Ok(comparison.error())
 }
 
 /// Returns the [`relative_l2`] error if it is at most `tolerance`.
@@ -109,12 +150,9 @@ where
     A: Copy + Into<f64>,
     E: Copy + Into<f64>,
 {
-    let error = relative_l2(actual, expected)?;
-    if error <= tolerance {
-        Ok(error)
-    } else {
-        Err(Mismatch::TooFar { error, tolerance })
-    }
+    let mut comparison = Comparison::default();
+    comparison.add(actual, expected)?;
+    comparison.check(tolerance)
 }
 
 #[cfg(test)]
@@ -124,6 +162,14 @@ mod tests {
     #[test]
     fn the_error_is_relative_to_the_expected_norm() {
         assert_eq!(relative_l2(&[0.0f32, 5.0], &[0.0, 4.0]), Ok(0.25));
+    }
+
+    #[test]
+    fn pieces_give_the_error_of_the_whole() {
+        let mut comparison = Comparison::default();
+        comparison.add(&[1.0], &[0.0]).unwrap();
+        comparison.add(&[4.0], &[4.0]).unwrap();
+        assert_eq!(comparison.check(1.0), Ok(0.25));
     }
 
     #[test]

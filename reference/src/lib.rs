@@ -5,7 +5,7 @@
 //!
 //! - [`delta`] is the fused delta step, with one function for each of its stages.
 //! - [`activation`] has the scalar functions that ops share.
-//! - [`check`] and [`relative_l2`] compare a result with the reference.
+//! - [`check`], [`relative_l2`] and [`Comparison`] compare a result with the reference.
 //! - [`Rng`] and [`Digest`] make and summarise runs that have the same bits on every platform.
 //!
 //! ```
@@ -31,6 +31,6 @@ pub mod delta;
 mod digest;
 mod rng;
 
-pub use compare::{Mismatch, check, relative_l2};
+pub use compare::{Comparison, Mismatch, check, relative_l2};
 pub use digest::Digest;
 pub use rng::Rng;
