@@ -1,0 +1,6 @@
+"""Times deltastep beside its peers on one GPU, in one run. Start it with `bench/run`.
+
+`timing` holds the method, and `search` finds each contender's fastest settings. `contenders/` has
+a file for each implementation, and `workloads/` a file for each kind of work, with its targets.
+A new workload is one more file there, its sections in `options`, and a line in `__main__`.
+"""

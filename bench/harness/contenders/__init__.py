@@ -1,0 +1,1 @@
+"""The implementations under test, one to a file."""

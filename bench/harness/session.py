@@ -1,0 +1,58 @@
+"""What the workloads share: the card, the timer, the compiled helpers and our columns."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from harness import nvcc, timing
+from harness.contenders import floor, ours, sglang
+from harness.errors import SetupError
+from harness.options import Options
+
+_PACKAGES = ("torch", "triton", "fla-core", "sglang", "apache-tvm-ffi")
+
+
+class Session:
+    """One run on the first visible GPU."""
+
+    def __init__(self, options: Options) -> None:
+        if not torch.cuda.is_available():
+            raise SetupError("torch finds no CUDA GPU")
+        self.options = options
+        self._card = card = torch.cuda.get_device_properties(0)
+        self.architecture: int = 10 * card.major + card.minor
+        if "sms" in options.sections and options.sms > card.multi_processor_count:
+            raise SetupError(f"--sms is {options.sms}; the card has {card.multi_processor_count}")
+
+        builds = {"timing": timing.build, "floor": floor.build}
+        if "sglang" in options.contenders and self.architecture >= sglang.MIN_ARCHITECTURE:
+            builds["sglang"] = sglang.build
+        pool = ThreadPoolExecutor()
+        self._builds = {
+            name: pool.submit(build, options.cache, self.architecture)
+            for name, build in builds.items()
+        }
+        pool.shutdown(wait=False)
+
+        torch.set_grad_enabled(False)
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        self.columns: list[ours.Column] = []
+        if "ours" in options.contenders:
+            self.columns = ours.columns(options.libraries, options.max_architectures)
+        self.timer = timing.Timer(self.library("timing"), card.L2_cache_size)
+
+    def library(self, name: str) -> nvcc.Library:
+        """Waits for a helper's build, and raises its error if it failed."""
+        return self._builds[name].result()
+
+    def describe(self) -> dict[str, object]:
+        """What a reader needs to repeat the run."""
+        return {
+            "card": self._card.name,
+            "architecture": self.architecture,
+            "sm_count": self._card.multi_processor_count,
+            "l2_bytes": self._card.L2_cache_size,
+            "nvcc": nvcc.release(),
+            **{name: nvcc.installed_version(name) for name in _PACKAGES},
+            **{column.name: str(column.library) for column in self.columns},
+        }

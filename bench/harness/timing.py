@@ -1,0 +1,141 @@
+"""How device time is measured.
+
+A model steps each of its layers once per token, and by the next token that layer has left L2. So
+a contender is captured as a CUDA graph that walks many distinct layers, each once and each with
+its own weights, state and inputs. Their state alone fills L2 at least four times. A sample is the
+time between two events around one replay, over the number of layers.
+
+Before each replay, and outside the events, L2 is flushed by writing. That leaves it full of dirty
+lines, as an earlier layer would: the write-backs that the replay inherits stand in for those that
+it leaves unfinished. Ahead of the flush a kernel spins until the host has queued everything, and
+a sample is taken again if the host was late, so no launch gap is ever timed.
+
+Contenders take turns, in a rotating order, so that a drift in clocks or heat meets them all.
+"""
+
+import ctypes
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from harness import nvcc
+from harness.errors import CheckError
+
+_L2_FILLS = 4
+# Starting a graph takes microseconds of its own, which must be spread over several layers.
+_MIN_LAYERS = 8
+_HEAD_STARTS_CLOCKS = [400_000 * 4**attempt for attempt in range(5)]
+_PROBE_CLOCKS = 20_000_000
+
+
+def current_stream() -> ctypes.c_void_p:
+    """Torch's current stream, as C takes it."""
+    return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+
+
+def address(tensor: torch.Tensor) -> ctypes.c_void_p:
+    """A tensor's first element, as C takes it."""
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+def build(cache: Path, architecture: int) -> nvcc.Library:
+    """Compiles the spinning kernel."""
+    return nvcc.Library(Path(__file__).with_suffix(".cu"), cache, str(architecture))
+
+
+class Walk:
+    """A graph that launches every layer once."""
+
+    def __init__(self, launch: Callable[[int], None], layers: int) -> None:
+        self.layers = layers
+        launch(0)  # Compiling and loading kernels must happen before the capture.
+        torch.cuda.synchronize()
+        self._graph = torch.cuda.CUDAGraph()
+        self._graph.capture_begin()
+        try:
+            for layer in range(layers):
+                launch(layer)
+        finally:
+            self._graph.capture_end()
+
+    def replay(self) -> None:
+        """Queues the graph on the current stream."""
+        self._graph.replay()
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Time per layer. The spread is half of the range between the quartiles."""
+
+    median_us: float
+    spread_us: float
+    samples_us: list[float]
+
+    @staticmethod
+    def of(samples_us: list[float]) -> "Timing":
+        """Summarises at least one sample."""
+        ordered = sorted(samples_us)
+        quarter = len(ordered) // 4
+        spread_us = (ordered[-1 - quarter] - ordered[quarter]) / 2
+        return Timing(statistics.median(ordered), spread_us, samples_us)
+
+
+class Timer:
+    """Times walks on the current stream, from a cold L2."""
+
+    def __init__(self, library: nvcc.Library, l2_bytes: int) -> None:
+        self._library = library
+        self._l2_bytes = l2_bytes
+        self._flush = torch.empty(_L2_FILLS * l2_bytes // 4, dtype=torch.int32, device="cuda")
+        self._start = torch.cuda.Event(enable_timing=True)
+        self._end = torch.cuda.Event(enable_timing=True)
+
+    def layers_for(self, layer_bytes: int) -> int:
+        """How many layers of this size a walk needs."""
+        return max(_MIN_LAYERS, math.ceil(_L2_FILLS * self._l2_bytes / layer_bytes))
+
+    def time(self, walks: Sequence[Walk], replays: int) -> list[Timing]:
+        """Times the walks in turns."""
+        samples_us: list[list[float]] = [[] for _ in walks]
+        for replay in range(replays):
+            for turn in range(len(walks)):
+                index = (replay + turn) % len(walks)
+                samples_us[index].append(self._sample_us(walks[index]))
+        return [Timing.of(samples) for samples in samples_us]
+
+    def clock_mhz(self, walk: Walk, timing: Timing) -> float:
+        """The SMs' real clock under this load: a counted spin, timed while the walk replays."""
+        walk_us = timing.median_us * walk.layers
+        probe_us = _PROBE_CLOCKS / 1000  # An upper bound, for any clock from 1 GHz up.
+        for _ in range(math.ceil(probe_us / walk_us) + 1):
+            walk.replay()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            self._spin(_HEAD_STARTS_CLOCKS[1])
+            self._start.record()
+            self._spin(_PROBE_CLOCKS)
+            self._end.record()
+        torch.cuda.synchronize()
+        return _PROBE_CLOCKS / self._elapsed_us()
+
+    def _sample_us(self, walk: Walk) -> float:
+        for head_start_clocks in _HEAD_STARTS_CLOCKS:
+            self._spin(head_start_clocks)
+            self._flush.fill_(1)
+            self._start.record()
+            walk.replay()
+            self._end.record()
+            host_was_late = self._start.query()
+            self._end.synchronize()
+            if not host_was_late:
+                return self._elapsed_us() / walk.layers
+        raise CheckError("the host could not queue a replay before the GPU was ready for it")
+
+    def _spin(self, clocks: int) -> None:
+        self._library.call("spin", current_stream(), ctypes.c_int64(clocks))
+
+    def _elapsed_us(self) -> float:
+        return 1000 * float(self._start.elapsed_time(self._end))

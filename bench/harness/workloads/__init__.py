@@ -1,0 +1,1 @@
+"""The work to measure, one kind to a file. Each has a `run` that returns its tables."""

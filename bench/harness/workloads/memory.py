@@ -1,0 +1,30 @@
+"""The memory that one slot takes beyond its two banks of state.
+
+This is the library's own footprint, summed over device memory, pinned memory and the host arena.
+It leaves out what the driver keeps for the context and the code.
+"""
+
+from harness.delta import Shape
+from harness.report import Cell, Row, Table
+from harness.session import Session
+
+_SHAPES = (Shape("kda", 1, 32), Shape("gdn", 1, 32))
+_TARGET_BYTES = 1 << 20
+
+
+def run(session: Session) -> list[Table]:
+    """Asks every column of ours for its footprint."""
+    table = Table("memory", "Memory for one slot beyond the two banks: KiB")
+    for shape in _SHAPES:
+        if not session.columns or not session.options.selects(table.section, shape.name):
+            continue
+        row = Row(shape.name, {}, f"<= {_TARGET_BYTES // 1024}")
+        for column in session.columns:
+            sizes = column.device.shim.footprint(shape)
+            total_bytes = sizes["device_bytes"] + sizes["pinned_bytes"] + sizes["arena_bytes"]
+            extra_bytes = total_bytes - sizes["state_bytes"]
+            figures: dict[str, object] = {**sizes, "extra_bytes": extra_bytes}
+            met = extra_bytes <= _TARGET_BYTES
+            row.cells[column.name] = Cell(f"{extra_bytes / 1024:.0f}", figures, met)
+        table.rows.append(row)
+    return [table]
