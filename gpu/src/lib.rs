@@ -1,1 +1,37 @@
 //! The kernels of deltastep: one Rust source, run as PTX or on the CPU.
+//!
+//! This crate is a part of `deltastep` and is released with it. Its interface changes from release
+//! to release: depend on `deltastep`.
+//!
+//! - [`simt`] is the machine that kernels are written against, and the only module that knows the
+//!   target.
+//! - `math` builds `exp`, the sigmoid and softplus from correctly rounded operations, so that they
+//!   give the same bits on every device.
+//! - [`delta`] is the fused decode step.
+//! - [`commit`] makes a step happen whole or not at all, and [`report`] tells a waiting host.
+//! - [`ptx`] holds what `cargo xtask ptx` compiled from all this.
+
+#![no_std]
+#![cfg_attr(
+    target_arch = "nvptx64",
+    feature(
+        abi_ptx,
+        asm_experimental_arch,
+        core_intrinsics,
+        link_llvm_intrinsics,
+        stdarch_nvptx,
+        abi_unadjusted
+    ),
+    allow(internal_features)
+)]
+// Loops over register arrays count to a constant, which is what lets the compiler unroll them.
+#![allow(clippy::needless_range_loop)]
+
+pub mod commit;
+pub mod delta;
+mod math;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod ptx;
+pub mod report;
+#[allow(unsafe_code)]
+pub mod simt;

@@ -1,0 +1,152 @@
+//! Where the weights and the state lie in device memory. All offsets count floats.
+//!
+//! K is padded to a multiple of 4 and V to a multiple of 8, with zeros that stay zero.
+//!
+//! A bank holds each head's S and then the convolution's windows. S is cut into tiles of 8 columns,
+//! and a warp owns whole tiles, so its sums over K need no barrier. A tile is cut into groups of 64
+//! rows. Lanes 2c and 2c + 1 hold rows 4c to 4c + 3 of a group, four columns each; the group is
+//! stored as the four runs that the warp loads, so every access is contiguous.
+//!
+//! The convolution works on strips: the channels of q, k or v in one head. A strip's weights are
+//! one plane for each tap, newest input first, and then the bias. Its window is one plane for each
+//! earlier input, newest first.
+
+/// Columns of S in a tile.
+pub(super) const TILE_COLUMNS: u32 = 8;
+
+/// Rows of S in a group.
+pub(super) const GROUP_ROWS: u32 = 64;
+
+/// The sizes of a step.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Layout {
+    /// Heads of q and k.
+    pub key_heads: u32,
+    /// Heads of v, a multiple of `key_heads`.
+    pub value_heads: u32,
+    /// K.
+    pub key_dim: u32,
+    /// V.
+    pub value_dim: u32,
+    /// Taps of the convolution, at least one.
+    pub taps: u32,
+}
+
+/// The channels of q, k or v in one head.
+#[derive(Clone, Copy, Debug)]
+pub struct Strip {
+    /// Real channels.
+    pub len: u32,
+    /// Floats in a plane.
+    pub width: u32,
+    /// Where its planes start in the weights.
+    pub weights: u32,
+    /// Where its planes start in a bank.
+    pub window: u32,
+}
+
+impl Layout {
+    /// K with its padding.
+    #[inline(always)]
+    pub const fn key_width(&self) -> u32 {
+        (self.key_dim + 3) & !3
+    }
+
+    /// V with its padding.
+    #[inline(always)]
+    pub const fn value_width(&self) -> u32 {
+        self.tiles() * TILE_COLUMNS
+    }
+
+    /// Tiles in one head's S.
+    #[inline(always)]
+    pub const fn tiles(&self) -> u32 {
+        self.value_dim.div_ceil(TILE_COLUMNS)
+    }
+
+    /// Floats in a tile.
+    #[inline(always)]
+    pub const fn tile_len(&self) -> u32 {
+        self.key_width() * TILE_COLUMNS
+    }
+
+    /// Floats in one head's S.
+    #[inline(always)]
+    pub const fn head_len(&self) -> u32 {
+        self.key_width() * self.value_width()
+    }
+
+    /// The start in a tile, and the length, of the run that holds row `row` of every four in a
+    /// group. A group past the last has empty runs.
+    #[inline(always)]
+    pub(super) const fn run(&self, group: u32, row: u32) -> (u32, u32) {
+        let first = min(group * GROUP_ROWS, self.key_width());
+        let len = min(self.key_width() - first, GROUP_ROWS) / 4 * TILE_COLUMNS;
+        (first * TILE_COLUMNS + row * len, len)
+    }
+
+    /// Where a row of S starts in a tile. Its columns follow each other.
+    #[inline]
+    pub const fn row_start(&self, row: u32) -> u32 {
+        self.run(row / GROUP_ROWS, row % 4).0 + row % GROUP_ROWS / 4 * TILE_COLUMNS
+    }
+
+    /// The columns of S in a tile, without padding.
+    #[inline]
+    pub const fn columns_of(&self, tile: u32) -> core::ops::Range<u32> {
+        tile * TILE_COLUMNS..min((tile + 1) * TILE_COLUMNS, self.value_dim)
+    }
+
+    /// The strip of q (`part` 0), k (1) or v (2) in key or value head `head`.
+    #[inline(always)]
+    pub const fn strip(&self, part: u32, head: u32) -> Strip {
+        let (len, width) = match part {
+            2 => (self.value_dim, self.value_width()),
+            _ => (self.key_dim, self.key_width()),
+        };
+        let channel = part * self.key_heads * self.key_width() + head * width;
+        Strip {
+            len,
+            width,
+            weights: channel * (self.taps + 1),
+            window: self.value_heads * self.head_len() + channel * (self.taps - 1),
+        }
+    }
+
+    /// Floats in a bank: a whole number of cache lines.
+    #[inline(always)]
+    pub const fn bank_len(&self) -> u32 {
+        (self.strip(2, self.value_heads).window + 31) & !31
+    }
+
+    /// Where a value head's own weights start: `dt_bias` for each key channel, the bias of z for
+    /// each value channel, and `A_log`.
+    #[inline(always)]
+    pub const fn head_weights(&self, head: u32) -> u32 {
+        self.strip(2, self.value_heads).weights + head * self.head_weights_len()
+    }
+
+    /// Floats in a value head's own weights.
+    #[inline(always)]
+    pub const fn head_weights_len(&self) -> u32 {
+        self.key_width() + self.value_width() + 8
+    }
+
+    /// Where the weight of the output's norm starts.
+    #[inline(always)]
+    pub const fn norm_weight(&self) -> u32 {
+        self.head_weights(self.value_heads)
+    }
+
+    /// Floats in all the weights.
+    #[inline]
+    pub const fn weights_len(&self) -> u32 {
+        self.norm_weight() + self.value_width()
+    }
+}
+
+#[inline(always)]
+const fn min(a: u32, b: u32) -> u32 {
+    if a < b { a } else { b }
+}

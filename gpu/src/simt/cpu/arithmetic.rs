@@ -1,0 +1,125 @@
+//! The GPU's arithmetic and shuffles, on arrays of 32.
+
+use core::array::from_fn;
+
+use half::f16;
+
+use super::{Block, WIDTH};
+use crate::simt::lanes::{Lanes, U32};
+use crate::simt::{F32, Kernel, Mask};
+
+#[inline(always)]
+pub(in crate::simt) fn lane() -> U32 {
+    Lanes(from_fn(|i| i as u32))
+}
+
+#[inline(always)]
+pub(in crate::simt) fn swap(value: F32, distance: u32) -> F32 {
+    Lanes(from_fn(|i| value.0[(i ^ distance as usize) % WIDTH]))
+}
+
+#[inline(always)]
+pub(in crate::simt) fn all(mask: Mask) -> bool {
+    mask.0.0.iter().fold(u32::MAX, |all, lane| all & lane) != 0
+}
+
+#[inline(always)]
+pub(in crate::simt) fn sqrt(x: f32) -> f32 {
+    libm::sqrtf(x)
+}
+
+#[inline(always)]
+pub(in crate::simt) fn from_f16(bits: u32) -> f32 {
+    f16::from_bits(bits as u16).to_f32()
+}
+
+#[inline(always)]
+pub(in crate::simt) fn to_f16(value: f32) -> u32 {
+    f16::from_f32(value).to_bits().into()
+}
+
+#[inline(always)]
+pub(in crate::simt) fn mul_add(a: F32, b: F32, c: F32) -> F32 {
+    #[cfg(target_arch = "x86_64")]
+    if x86::is_available() {
+        // SAFETY: the processor has the instructions.
+        return unsafe { x86::mul_add(a, b, c) };
+    }
+    plain_mul_add(a, b, c)
+}
+
+#[inline(never)]
+#[cfg_attr(target_arch = "x86_64", cold)]
+fn plain_mul_add(a: F32, b: F32, c: F32) -> F32 {
+    Lanes(from_fn(|i| libm::fmaf(a.0[i], b.0[i], c.0[i])))
+}
+
+/// Runs a block with the widest instructions that the processor has.
+///
+/// Never inlined, so that no arithmetic moves across the change of the floating-point mode.
+#[inline(never)]
+pub(super) fn run_vectorised<K: Kernel>(block: &mut Block, params: &K::Params) {
+    #[cfg(target_arch = "x86_64")]
+    if x86::is_available() {
+        // SAFETY: the processor has the instructions.
+        return unsafe { x86::run::<K>(block, params) };
+    }
+    K::run(block, params);
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use core::arch::x86_64::{__m256, _mm256_fmadd_ps};
+    use core::mem::transmute;
+
+    use super::{Block, F32, Kernel, Lanes};
+
+    cpufeatures::new!(features, "avx2", "fma");
+
+    #[inline(always)]
+    pub fn is_available() -> bool {
+        features::get()
+    }
+
+    /// A second copy of the kernel, in which the compiler may use AVX2 and inlines `mul_add`.
+    #[target_feature(enable = "avx2,fma")]
+    pub fn run<K: Kernel>(block: &mut Block, params: &K::Params) {
+        K::run(block, params);
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,fma")]
+    pub fn mul_add(a: F32, b: F32, c: F32) -> F32 {
+        // SAFETY: both types are 32 floats.
+        let [a, b, mut c] =
+            unsafe { transmute::<[[f32; 32]; 3], [[__m256; 4]; 3]>([a.0, b.0, c.0]) };
+        for i in 0..4 {
+            c[i] = _mm256_fmadd_ps(a[i], b[i], c[i]);
+        }
+        // SAFETY: both types are 32 floats.
+        Lanes(unsafe { transmute::<[__m256; 4], [f32; 32]>(c) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_vector_multiply_add_has_the_bits_of_the_plain_one() {
+        let mut bits = 1u32;
+        let mut random = || {
+            Lanes(from_fn(|_| {
+                bits = bits.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+                f32::from_bits(bits & 0xbfff_ffff)
+            }))
+        };
+        for _ in 0..10_000 {
+            let (a, b) = (random(), random());
+            // The second addend cancels the product, and leaves just what a second rounding loses.
+            for c in [random(), -(a * b)] {
+                assert_eq!(mul_add(a, b, c).to_bits().0, plain_mul_add(a, b, c).to_bits().0);
+            }
+        }
+    }
+}

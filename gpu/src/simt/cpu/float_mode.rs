@@ -1,0 +1,88 @@
+//! The calling thread may flush subnormal numbers to zero, as audio and control code often does.
+//! The GPU does not, so the executor sets the standard mode while it runs.
+
+/// Holds the standard mode, and puts the caller's mode back when dropped.
+pub(super) struct StandardFloats(usize);
+
+impl StandardFloats {
+    pub fn enter() -> Self {
+        let saved = register::read();
+        register::write(saved & !register::NON_STANDARD);
+        Self(saved)
+    }
+}
+
+impl Drop for StandardFloats {
+    fn drop(&mut self) {
+        register::write(self.0);
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
+pub(super) mod register {
+    use core::arch::asm;
+
+    /// MXCSR's flush-to-zero, rounding and denormals-are-zero fields.
+    pub const NON_STANDARD: usize = 1 << 15 | 3 << 13 | 1 << 6;
+
+    pub fn read() -> usize {
+        let mut mode = 0u32;
+        // SAFETY: writes four bytes to `mode`.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack)) };
+        mode as usize
+    }
+
+    pub fn write(mode: usize) {
+        // SAFETY: sets the mode that Rust assumes, or the one that the caller had.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &(mode as u32), options(nostack)) };
+    }
+}
+
+#[cfg(any(
+    all(target_arch = "aarch64", target_feature = "neon"),
+    all(target_arch = "arm", target_abi = "eabihf")
+))]
+pub(super) mod register {
+    use core::arch::asm;
+
+    /// The flush-to-zero and rounding fields of FPCR and of FPSCR.
+    pub const NON_STANDARD: usize = 1 << 24 | 3 << 22;
+
+    pub fn read() -> usize {
+        let mode;
+        // SAFETY: reads a control register.
+        unsafe {
+            #[cfg(target_arch = "aarch64")]
+            asm!("mrs {}, fpcr", out(reg) mode, options(nostack));
+            #[cfg(target_arch = "arm")]
+            asm!("vmrs {}, fpscr", out(reg) mode, options(nostack));
+        }
+        mode
+    }
+
+    pub fn write(mode: usize) {
+        // SAFETY: sets the mode that Rust assumes, or the one that the caller had.
+        unsafe {
+            #[cfg(target_arch = "aarch64")]
+            asm!("msr fpcr, {}", in(reg) mode, options(nostack));
+            #[cfg(target_arch = "arm")]
+            asm!("vmsr fpscr, {}", in(reg) mode, options(nostack));
+        }
+    }
+}
+
+/// Other targets compute in software, or have no flush-to-zero mode that we know.
+#[cfg(not(any(
+    all(target_arch = "x86_64", target_feature = "sse"),
+    all(target_arch = "aarch64", target_feature = "neon"),
+    all(target_arch = "arm", target_abi = "eabihf")
+)))]
+pub(super) mod register {
+    pub const NON_STANDARD: usize = 0;
+
+    pub fn read() -> usize {
+        0
+    }
+
+    pub fn write(_mode: usize) {}
+}

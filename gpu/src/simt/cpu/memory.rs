@@ -1,0 +1,187 @@
+//! The GPU's memory instructions, on the memory of this process.
+//!
+//! The functions share one contract: what the lanes that take part touch is valid. Alignment is
+//! checked as the GPU would demand it. Blocks run one after another, so plain accesses are atomic.
+
+use core::array::from_fn;
+use core::ptr::with_exposed_provenance_mut;
+
+use super::WIDTH;
+use crate::simt::lanes::{Lanes, U32};
+use crate::simt::{F32, Mask, Quad};
+
+pub(in crate::simt) use self::{load as load_once, store as store_once};
+
+pub(in crate::simt) type SharedAddress = u64;
+
+#[inline(always)]
+#[track_caller]
+pub(in crate::simt) fn check_bounds(start: u64, len: u64, limit: u64) {
+    assert!(start <= limit && len <= limit - start, "a kernel reached out of bounds");
+}
+
+#[inline(always)]
+fn pointer<T>(address: u64) -> *mut T {
+    assert!(address.is_multiple_of(size_of::<T>() as u64), "a kernel made a misaligned access");
+    with_exposed_provenance_mut(address as usize)
+}
+
+/// Reads `N` neighbouring values for each of the first `lanes` lanes.
+#[inline(always)]
+unsafe fn read_run<T: Copy + Default, const N: usize>(address: u64, lanes: u32) -> [Lanes<T>; N] {
+    let source = pointer::<[T; N]>(address);
+    let mut run = [[T::default(); N]; WIDTH];
+    // SAFETY: the caller's contract. The first branch is the second with a constant length.
+    unsafe {
+        if lanes as usize == WIDTH {
+            source.copy_to_nonoverlapping(run.as_mut_ptr(), WIDTH);
+        } else {
+            source.copy_to_nonoverlapping(run.as_mut_ptr(), WIDTH.min(lanes as usize));
+        }
+    }
+    let mut values = [Lanes([T::default(); WIDTH]); N];
+    for lane in 0..WIDTH {
+        for i in 0..N {
+            values[i].0[lane] = run[lane][i];
+        }
+    }
+    values
+}
+
+/// Writes `N` neighbouring values for each of the first `lanes` lanes.
+#[inline(always)]
+unsafe fn write_run<T: Copy, const N: usize>(address: u64, lanes: u32, values: [Lanes<T>; N]) {
+    let destination = pointer::<[T; N]>(address);
+    for lane in 0..WIDTH.min(lanes as usize) {
+        // SAFETY: the caller's contract.
+        unsafe { destination.add(lane).write(from_fn(|i| values[i].0[lane])) };
+    }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn load(address: u64, lanes: u32) -> Quad {
+    // SAFETY: the caller's contract.
+    Quad(unsafe { read_run(address, lanes) })
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn store(address: u64, lanes: u32, value: Quad) {
+    // SAFETY: the caller's contract.
+    unsafe { write_run(address, lanes, value.0) }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn load_halves(address: u64, lanes: u32) -> [U32; 2] {
+    const { assert!(cfg!(target_endian = "little"), "pairs of halves are little-endian") };
+    // SAFETY: the caller's contract.
+    unsafe { read_run(address, lanes) }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn store_halves(address: u64, lanes: u32, words: [U32; 2]) {
+    // SAFETY: the caller's contract.
+    unsafe { write_run(address, lanes, words) }
+}
+
+pub(in crate::simt) unsafe fn gather(address: u64, wide: bool, index: U32, mask: Mask) -> U32 {
+    let mut bits = U32::splat(0);
+    for lane in (0..WIDTH).filter(|&lane| mask.has(lane)) {
+        let index = index.0[lane] as usize;
+        // SAFETY: the caller's contract.
+        bits.0[lane] = unsafe {
+            if wide {
+                pointer::<u32>(address).add(index).read()
+            } else {
+                pointer::<u16>(address).add(index).read().into()
+            }
+        };
+    }
+    bits
+}
+
+pub(in crate::simt) unsafe fn scatter(address: u64, wide: bool, index: U32, mask: Mask, bits: U32) {
+    for lane in (0..WIDTH).filter(|&lane| mask.has(lane)) {
+        let (index, bits) = (index.0[lane] as usize, bits.0[lane]);
+        // SAFETY: the caller's contract.
+        unsafe {
+            if wide {
+                pointer::<u32>(address).add(index).write(bits);
+            } else {
+                pointer::<u16>(address).add(index).write(bits as u16);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn read_u32(address: u64) -> u32 {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<u32>(address).read() }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
+    // SAFETY: the caller's contract.
+    unsafe { with_exposed_provenance_mut::<T>(address as usize).read() }
+}
+
+#[inline(always)]
+pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32, _index: u32, _workers: u32) {}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn read_pair(address: u64) -> [u64; 2] {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<[u64; 2]>(address).read() }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn atomic_add(address: u64, amount: u64) {
+    let word = pointer::<u64>(address);
+    // SAFETY: the caller's contract.
+    unsafe { word.write(word.read().wrapping_add(amount)) }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn atomic_swap(address: u64, value: u64) -> u64 {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<u64>(address).replace(value) }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn release_to_host(address: u64, value: u64) {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<u64>(address).write(value) }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn gather_shared(address: u64, quad: U32, mask: Mask) -> Quad {
+    let (source, mut value) = (pointer::<[f32; 4]>(address), Quad::default());
+    for lane in 0..WIDTH {
+        if mask.has(lane) {
+            // SAFETY: the caller's contract.
+            let floats = unsafe { source.add(quad.0[lane] as usize).read() };
+            for i in 0..4 {
+                value.0[i].0[lane] = floats[i];
+            }
+        }
+    }
+    value
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn store_shared(address: u64, lanes: u32, value: Quad) {
+    // SAFETY: the caller's contract.
+    unsafe { write_run(address, lanes, value.0) }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn read_shared(address: u64) -> f32 {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<f32>(address).read() }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn write_shared(address: u64, value: F32) {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<f32>(address).write(value.0[0]) }
+}

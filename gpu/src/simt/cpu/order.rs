@@ -1,0 +1,52 @@
+//! Seeded orders for blocks and warps, made without a table.
+
+/// A stream of permutations.
+pub(super) struct Shuffler(u64);
+
+impl Shuffler {
+    pub fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    /// Each number below `count` once: a walk from a random start, with a random stride that shares
+    /// no factor with `count`. Any two numbers come in either order.
+    pub fn shuffle(&mut self, count: u32) -> impl Iterator<Item = u32> + use<> {
+        let modulus = count.max(1);
+        let mut next = self.random() % modulus;
+        let mut stride = self.random() % modulus;
+        while greatest_common_divisor(stride, modulus) != 1 {
+            stride += 1;
+        }
+        (0..count).map(move |_| {
+            next = (next + stride) % modulus;
+            next
+        })
+    }
+
+    /// The upper half of a linear congruential generator, with Knuth's constants.
+    fn random(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 32) as u32
+    }
+}
+
+fn greatest_common_divisor(mut a: u32, mut b: u32) -> u32 {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_order_is_a_permutation() {
+        let mut shuffler = Shuffler::new(1);
+        for count in (0..64).cycle().take(1000) {
+            let seen = shuffler.shuffle(count).fold(0u64, |seen, i| seen ^ 1 << i);
+            assert_eq!(seen, (1 << count) - 1);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Values with one element for each lane of a warp.
+
+use core::array::from_fn;
+use core::ops::{Add, BitAnd, BitAndAssign, Mul, Neg, Shl, Shr, Sub};
+
+use super::WARP;
+use super::target::{self, WIDTH};
+
+/// One `T` for each lane.
+#[derive(Clone, Copy)]
+pub(crate) struct Lanes<T>(pub(super) [T; WIDTH]);
+
+pub(crate) type F32 = Lanes<f32>;
+pub(crate) type U32 = Lanes<u32>;
+
+/// A condition for each lane, as all ones or all zeros, which vector units select by directly.
+#[derive(Clone, Copy)]
+pub(crate) struct Mask(pub(super) U32);
+
+/// Each lane's number, 0 to 31.
+#[inline(always)]
+pub(crate) fn lane() -> U32 {
+    target::lane()
+}
+
+impl<T: Copy> Lanes<T> {
+    #[inline(always)]
+    pub fn splat(value: T) -> Self {
+        Self([value; WIDTH])
+    }
+
+    #[inline(always)]
+    pub(super) fn map<U>(self, f: impl Fn(T) -> U) -> Lanes<U> {
+        Lanes(from_fn(|i| f(self.0[i])))
+    }
+
+    #[inline(always)]
+    pub(super) fn zip<U>(self, other: Self, f: impl Fn(T, T) -> U) -> Lanes<U> {
+        Lanes(from_fn(|i| f(self.0[i], other.0[i])))
+    }
+}
+
+impl<T: Copy + PartialOrd> Lanes<T> {
+    /// False for a NaN.
+    #[inline(always)]
+    pub fn less_than(self, other: impl Into<Self>) -> Mask {
+        Mask(self.zip(other.into(), |a, b| if a < b { u32::MAX } else { 0 }))
+    }
+}
+
+impl<T: Copy> From<T> for Lanes<T> {
+    #[inline(always)]
+    fn from(value: T) -> Self {
+        Self::splat(value)
+    }
+}
+
+impl F32 {
+    /// `self * factor + addend`, rounded once.
+    #[inline(always)]
+    pub fn mul_add(self, factor: impl Into<Self>, addend: impl Into<Self>) -> Self {
+        target::mul_add(self, factor.into(), addend.into())
+    }
+
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        self.map(f32::abs)
+    }
+
+    #[inline(always)]
+    pub fn is_finite(self) -> Mask {
+        self.abs().less_than(f32::INFINITY)
+    }
+
+    #[inline(always)]
+    pub fn to_bits(self) -> U32 {
+        self.map(f32::to_bits)
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: U32) -> Self {
+        bits.map(f32::from_bits)
+    }
+
+    /// The value of the lane whose number differs from this one's in the bits of `distance`.
+    #[inline(always)]
+    pub fn swap(self, distance: u32) -> Self {
+        target::swap(self, distance)
+    }
+
+    /// Sums over the lanes that are a multiple of `stride`, a power of two, apart.
+    ///
+    /// The sum is a balanced tree, neighbours first. Addition commutes, so all these lanes end with
+    /// the same bits.
+    #[inline(always)]
+    pub fn sum_every(mut self, stride: u32) -> Self {
+        for level in stride.ilog2()..WARP.ilog2() {
+            self = self + self.swap(1 << level);
+        }
+        self
+    }
+
+    /// The sum over the warp.
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.sum_every(1).uniform()
+    }
+
+    /// The value, if all lanes hold the same one.
+    #[inline(always)]
+    pub fn uniform(self) -> f32 {
+        self.0[0]
+    }
+}
+
+/// The correctly rounded square root, which `core` lacks.
+#[inline(always)]
+pub(crate) fn sqrt(x: f32) -> f32 {
+    target::sqrt(x)
+}
+
+impl Mask {
+    #[inline(always)]
+    pub fn splat(value: bool) -> Self {
+        Self(U32::splat(if value { u32::MAX } else { 0 }))
+    }
+
+    #[inline(always)]
+    pub fn select(self, then: impl Into<F32>, otherwise: impl Into<F32>) -> F32 {
+        let (then, otherwise) = (then.into(), otherwise.into());
+        Lanes(from_fn(|i| if self.has(i) { then.0[i] } else { otherwise.0[i] }))
+    }
+
+    /// Whether the condition holds in the whole warp.
+    #[inline(always)]
+    pub fn all(self) -> bool {
+        target::all(self)
+    }
+
+    #[inline(always)]
+    pub(super) fn has(&self, element: usize) -> bool {
+        self.0.0[element] != 0
+    }
+}
+
+impl BitAnd for Mask {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitAndAssign for Mask {
+    #[inline(always)]
+    fn bitand_assign(&mut self, other: Self) {
+        *self = *self & other;
+    }
+}
+
+impl Neg for F32 {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        self.map(Neg::neg)
+    }
+}
+
+/// Implements operators lane by lane, with lanes or a plain value on the right.
+macro_rules! lanewise {
+    ($($operator:ident::$method:ident for $element:ty = $scalar:expr;)*) => {$(
+        impl<R: Into<Self>> $operator<R> for Lanes<$element> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: R) -> Self {
+                self.zip(other.into(), $scalar)
+            }
+        }
+    )*};
+}
+
+lanewise! {
+    Add::add for f32 = Add::add;
+    Sub::sub for f32 = Sub::sub;
+    Mul::mul for f32 = Mul::mul;
+    Add::add for u32 = u32::wrapping_add;
+    Sub::sub for u32 = u32::wrapping_sub;
+    BitAnd::bitand for u32 = BitAnd::bitand;
+    Shl::shl for u32 = u32::wrapping_shl;
+    Shr::shr for u32 = u32::wrapping_shr;
+}

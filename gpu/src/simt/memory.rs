@@ -1,0 +1,230 @@
+//! Views of global and shared memory.
+//!
+//! Views are raw, since many threads hold the same one. A kernel narrows a view with `part` until
+//! it covers just what a warp needs; the CPU executor checks each narrowing against the view before
+//! it. A warp then moves up to 128 floats at once, four for each lane, and lanes past the end of
+//! the view read zeros and write nothing. Odd sizes therefore need no code of their own.
+//!
+//! The methods here are safe because a kernel runs only through a launch, whose caller vouches for
+//! the views in its parameters.
+
+use core::marker::PhantomData;
+
+use super::lanes::U32;
+use super::{F32, PASS, Quad, lane, target};
+
+/// `len` elements of global memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Span<T> {
+    address: u64,
+    len: u64,
+    element: PhantomData<T>,
+}
+
+impl<T: Copy> Span<T> {
+    /// A view of nothing.
+    pub const EMPTY: Self = Self::new(0, 0);
+
+    /// A view at a device address, or at an exposed host address for the CPU executor.
+    pub const fn new(address: u64, len: u64) -> Self {
+        Self { address, len, element: PhantomData }
+    }
+
+    /// Where the view starts.
+    pub const fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size of the view.
+    pub const fn bytes(&self) -> u64 {
+        self.len * size_of::<T>() as u64
+    }
+
+    /// The `len` elements from `start` on.
+    #[inline(always)]
+    pub(crate) fn part(self, start: impl Into<u64>, len: u32) -> Self {
+        let start = start.into();
+        target::check_bounds(start, len.into(), self.len);
+        Self::new(self.address + start * size_of::<T>() as u64, len.into())
+    }
+
+    /// The address of one element.
+    #[inline(always)]
+    pub(super) fn address_of(self, index: u32) -> u64 {
+        self.part(index, 1).address
+    }
+
+    /// The length of a view that `part` made.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u32 {
+        self.len as u32
+    }
+
+    /// The at most 128 elements from `start` on.
+    #[inline(always)]
+    pub(crate) fn pass(self, start: u32) -> Self {
+        self.part(start, (self.len() - start).min(PASS))
+    }
+
+    /// The pass at `start` in plane `index`, where the view starts with `count` planes of `width`
+    /// elements. A plane past these is empty.
+    #[inline(always)]
+    pub(crate) fn plane(self, index: u32, count: u32, width: u32, start: u32) -> Self {
+        target::check_bounds(0, (count * width).into(), self.len);
+        target::check_bounds(start.into(), 0, width.into());
+        let offset = u64::from(index * width + start) * size_of::<T>() as u64;
+        let len = if index < count { (width - start).min(PASS) } else { 0 };
+        Self::new(self.address + offset, len.into())
+    }
+}
+
+impl Span<f32> {
+    /// One element, for all lanes.
+    #[inline(always)]
+    pub(crate) fn get(self, index: u32) -> f32 {
+        // SAFETY: the element is inside the view.
+        f32::from_bits(unsafe { target::read_u32(self.address_of(index)) })
+    }
+
+    /// The first 128 elements.
+    #[inline(always)]
+    pub(crate) fn load(self) -> Quad {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::load(self.address, self.whole_quads()) }
+    }
+
+    /// Like `load`, for data that is read once and should not push other data out of the caches.
+    #[inline(always)]
+    pub(crate) fn load_once(self) -> Quad {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::load_once(self.address, self.whole_quads()) }
+    }
+
+    /// Writes the first 128 elements.
+    #[inline(always)]
+    pub(crate) fn store(self, value: Quad) {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::store(self.address, self.whole_quads(), value) }
+    }
+
+    /// Like `store`, for data that this launch will not read.
+    #[inline(always)]
+    pub(crate) fn store_once(self, value: Quad) {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::store_once(self.address, self.whole_quads(), value) }
+    }
+
+    /// Starts moving the view into the L2 cache, as worker `index` of `workers` warps.
+    #[inline(always)]
+    pub(crate) fn prefetch(self, index: u32, workers: u32) {
+        target::prefetch(self.address, self.len() * 4, index, workers);
+    }
+
+    #[inline(always)]
+    fn whole_quads(self) -> u32 {
+        self.len().min(PASS) / 4
+    }
+}
+
+/// Words that several blocks use, or the host too. Each call acts once for the warp.
+impl Span<u64> {
+    /// Two neighbouring words, as they were at some moment since the launch began.
+    #[inline(always)]
+    pub(crate) fn get_pair(self, index: u32) -> [u64; 2] {
+        // SAFETY: the words are inside the view.
+        unsafe { target::read_pair(self.part(index, 2).address) }
+    }
+
+    /// Adds atomically, without waiting for the result.
+    #[inline(always)]
+    pub(crate) fn add(self, index: u32, amount: u64) {
+        // SAFETY: the word is inside the view.
+        unsafe { target::atomic_add(self.address_of(index), amount) }
+    }
+
+    /// Exchanges atomically.
+    #[inline(always)]
+    pub(crate) fn replace(self, index: u32, value: u64) -> u64 {
+        // SAFETY: the word is inside the view.
+        unsafe { target::atomic_swap(self.address_of(index), value) }
+    }
+
+    /// Writes a word for the host, which may then read all that this warp wrote before, and all
+    /// that the block wrote in earlier phases.
+    #[inline(always)]
+    pub(crate) fn publish(self, index: u32, value: u64) {
+        // SAFETY: the word is inside the view.
+        unsafe { target::release_to_host(self.address_of(index), value) }
+    }
+}
+
+/// An array in the launch's argument. Indexing the argument itself by a variable would make the
+/// compiler copy all of it to each thread's stack.
+#[derive(Clone, Copy)]
+pub(crate) struct Table<T>(pub(super) Span<T>);
+
+impl<T: Copy> Table<T> {
+    #[inline(always)]
+    pub fn get(self, index: u32) -> T {
+        // SAFETY: the entry is inside the view.
+        unsafe { target::read_table(self.0.address_of(index)) }
+    }
+}
+
+/// `len` floats of a block's shared memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Shared {
+    pub(super) address: target::SharedAddress,
+    pub(super) len: u32,
+}
+
+impl Shared {
+    /// The `len` floats from `start` on.
+    #[inline(always)]
+    pub fn part(self, start: u32, len: u32) -> Self {
+        target::check_bounds(start.into(), len.into(), self.len.into());
+        let address = self.address + target::SharedAddress::from(start * 4);
+        Self { address, len }
+    }
+
+    /// The at most 128 floats from `start` on.
+    #[inline(always)]
+    pub fn pass(self, start: u32) -> Self {
+        self.part(start, (self.len - start).min(PASS))
+    }
+
+    /// One float, for all lanes.
+    #[inline(always)]
+    pub fn get(self, index: u32) -> f32 {
+        // SAFETY: the float is inside the view.
+        unsafe { target::read_shared(self.part(index, 1).address) }
+    }
+
+    /// Writes the first lane's value.
+    #[inline(always)]
+    pub fn set(self, index: u32, value: impl Into<F32>) {
+        // SAFETY: the float is inside the view.
+        unsafe { target::write_shared(self.part(index, 1).address, value.into()) }
+    }
+
+    /// The first 128 floats.
+    #[inline(always)]
+    pub fn load(self) -> Quad {
+        self.gather(lane())
+    }
+
+    /// Writes the first 128 floats.
+    #[inline(always)]
+    pub fn store(self, value: Quad) {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::store_shared(self.address, self.len / 4, value) }
+    }
+
+    /// For each lane, the group of four floats that it names.
+    #[inline(always)]
+    pub fn gather(self, quad: U32) -> Quad {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::gather_shared(self.address, quad, quad.less_than(self.len / 4)) }
+    }
+}

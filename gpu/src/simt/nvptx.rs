@@ -1,0 +1,458 @@
+//! The GPU executor: each primitive is a PTX instruction or two.
+//!
+//! Barriers, shuffles and votes go through LLVM's intrinsics, because inline assembly is not
+//! convergent and the optimiser could move it into a branch. Memory goes through inline assembly,
+//! because a Rust pointer does not name its address space.
+//!
+//! The memory functions share one contract: what the lanes that take part touch is valid, and
+//! aligned to the size of the access.
+
+use core::arch::{asm, global_asm, nvptx};
+
+use super::lanes::{Lanes, U32};
+use super::{Crew, F32, Mask, Quad, Shared, Span, Table, WARP};
+
+/// Elements of a `Lanes` that one thread holds.
+pub(super) const WIDTH: usize = 1;
+
+pub(super) type SharedAddress = u32;
+
+const ALL_LANES: u32 = u32::MAX;
+
+global_asm!(".extern .shared .align 16 .b8 block_memory[];");
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
+    fn barrier(id: u32);
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    fn warp_barrier(lanes: u32);
+    #[link_name = "llvm.nvvm.shfl.sync.bfly.f32"]
+    fn shuffle_xor(lanes: u32, value: f32, distance: u32, last_lane: u32) -> f32;
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    fn shuffle(lanes: u32, value: u32, source: u32, last_lane: u32) -> u32;
+    #[link_name = "llvm.nvvm.vote.all.sync"]
+    fn vote_all(lanes: u32, value: bool) -> bool;
+}
+
+/// Defines the PTX entry point `$name` for a kernel.
+macro_rules! entry_point {
+    ($name:ident, $kernel:ty) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "ptx-kernel" fn $name(params: <$kernel as $crate::simt::Kernel>::Params) {
+            let params_address;
+            // SAFETY: takes the address of the argument, under the name that LLVM gives it.
+            unsafe {
+                core::arch::asm!(concat!("mov.u64 {}, ", stringify!($name), "_param_0;"),
+                    out(reg64) params_address, options(pure, nomem, nostack));
+            }
+            let mut block = $crate::simt::Block { params_address };
+            <$kernel as $crate::simt::Kernel>::run(&mut block, &params);
+        }
+    };
+}
+pub(crate) use entry_point;
+
+/// The running block.
+pub struct Block {
+    pub(crate) params_address: u64,
+}
+
+impl Block {
+    /// Whether a block may start before the launch ahead of it in the stream has ended.
+    pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
+
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u32 {
+        // SAFETY: reads a special register.
+        unsafe { nvptx::_block_idx_x() as u32 }
+    }
+
+    /// Blocks in the launch.
+    #[inline(always)]
+    pub(crate) fn count(&self) -> u32 {
+        // SAFETY: reads a special register.
+        unsafe { nvptx::_grid_dim_x() as u32 }
+    }
+
+    /// The SM that runs the block.
+    #[inline(always)]
+    pub(crate) fn sm(&self) -> u32 {
+        let sm;
+        // SAFETY: reads a special register.
+        unsafe { asm!("mov.u32 {}, %smid;", out(reg32) sm, options(pure, nomem, nostack)) };
+        sm
+    }
+
+    /// `array`, which lies at `offset` bytes in the launch's argument.
+    #[inline(always)]
+    pub(crate) fn table<T: Copy>(&self, offset: usize, array: &[T]) -> Table<T> {
+        Table(Span::new(self.params_address + offset as u64, array.len() as u64))
+    }
+
+    /// The block's shared memory, of which the launch provides `len` floats.
+    #[inline(always)]
+    pub(crate) fn shared(&self, len: u32) -> Shared {
+        let address;
+        // SAFETY: takes the address of a symbol.
+        unsafe {
+            asm!("mov.u32 {}, block_memory;", out(reg32) address, options(pure, nomem, nostack));
+        }
+        Shared { address, len }
+    }
+
+    /// Where blocks start early: runs `warm_up` in each warp, then waits for the launch ahead.
+    ///
+    /// That launch may still be writing, so `warm_up` must only prefetch.
+    #[inline(always)]
+    pub(crate) fn while_waiting(&mut self, warm_up: impl Fn(u32)) {
+        if Self::STARTS_EARLY {
+            warm_up(warp());
+            // SAFETY: orders launches, and touches no memory. The next launch is let in only after
+            // the wait, so that at most one is ever waiting on the SMs.
+            unsafe {
+                asm!("griddepcontrol.wait;", "griddepcontrol.launch_dependents;", options(nostack));
+            }
+        }
+    }
+
+    /// Runs `count` phases, with `first_warps` warps in the first crew and the rest in the second.
+    #[inline(always)]
+    pub(crate) fn phases(
+        &mut self,
+        count: u32,
+        first_warps: u32,
+        first: &impl Crew,
+        second: &impl Crew,
+    ) {
+        let warp = warp();
+        if warp < first_warps {
+            work(first, warp, count);
+        } else {
+            work(second, warp - first_warps, count);
+        }
+    }
+}
+
+#[inline(always)]
+fn work<C: Crew>(crew: &C, warp: u32, phases: u32) {
+    let mut registers = C::Registers::default();
+    let mut phase = 0;
+    loop {
+        crew.phase(phase, warp, &mut registers);
+        phase += 1;
+        if phase >= phases {
+            break;
+        }
+        // SAFETY: every warp passes the same number of barriers. This form of the instruction lets
+        // them do so from different places in the code.
+        unsafe { barrier(0) };
+    }
+}
+
+#[inline(always)]
+fn thread() -> u32 {
+    // SAFETY: reads a special register.
+    unsafe { nvptx::_thread_idx_x() as u32 }
+}
+
+/// The shuffle tells `ptxas` that all lanes agree, so that it keeps what follows from this number
+/// in uniform registers and does not prepare branches on it for divergence.
+#[inline(always)]
+fn warp() -> u32 {
+    // SAFETY: the whole warp is here.
+    unsafe { shuffle(ALL_LANES, thread() / WARP, 0, WARP - 1) }
+}
+
+#[inline(always)]
+fn this_lane() -> u32 {
+    thread() % WARP
+}
+
+#[inline(always)]
+pub(super) fn lane() -> U32 {
+    Lanes([this_lane()])
+}
+
+#[inline(always)]
+pub(super) fn check_bounds(_start: u64, _len: u64, _limit: u64) {}
+
+#[inline(always)]
+pub(super) fn mul_add(a: F32, b: F32, c: F32) -> F32 {
+    Lanes([core::intrinsics::fmaf32(a.0[0], b.0[0], c.0[0])])
+}
+
+#[inline(always)]
+pub(super) fn sqrt(x: f32) -> f32 {
+    core::intrinsics::sqrtf32(x)
+}
+
+#[inline(always)]
+pub(super) fn swap(value: F32, distance: u32) -> F32 {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    Lanes([unsafe { shuffle_xor(ALL_LANES, value.0[0], distance, WARP - 1) }])
+}
+
+#[inline(always)]
+pub(super) fn all(mask: Mask) -> bool {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    unsafe { vote_all(ALL_LANES, mask.has(0)) }
+}
+
+#[inline(always)]
+pub(super) fn from_f16(bits: u32) -> f32 {
+    let value;
+    // SAFETY: a conversion between registers.
+    unsafe {
+        asm!("cvt.f32.f16 {}, {};", out(reg32) value, in(reg16) bits as u16,
+            options(pure, nomem, nostack));
+    }
+    value
+}
+
+#[inline(always)]
+pub(super) fn to_f16(value: f32) -> u32 {
+    let bits: u16;
+    // SAFETY: a conversion between registers.
+    unsafe {
+        asm!("cvt.rn.f16.f32 {}, {};", out(reg16) bits, in(reg32) value,
+            options(pure, nomem, nostack));
+    }
+    bits.into()
+}
+
+/// The quad at `$address` if `$active`, or else zeros.
+macro_rules! load_quad {
+    ($instruction:literal, $class:ident $address:expr, $active:expr) => {{
+        let mut v = [0.0; 4];
+        if $active {
+            // SAFETY: the caller's contract.
+            unsafe {
+                asm!(concat!($instruction, ".v4.f32 {{{}, {}, {}, {}}}, [{}];"),
+                    out(reg32) v[0], out(reg32) v[1], out(reg32) v[2], out(reg32) v[3],
+                    in($class) $address, options(readonly, nostack));
+            }
+        }
+        Quad(v.map(F32::splat))
+    }};
+}
+
+/// Writes a quad at `$address` if `$active`.
+macro_rules! store_quad {
+    ($instruction:literal, $class:ident $address:expr, $active:expr, $value:expr) => {{
+        let v = $value.0.map(|lanes| lanes.0[0]);
+        if $active {
+            // SAFETY: the caller's contract.
+            unsafe {
+                asm!(concat!($instruction, ".v4.f32 [{}], {{{}, {}, {}, {}}};"),
+                    in($class) $address,
+                    in(reg32) v[0], in(reg32) v[1], in(reg32) v[2], in(reg32) v[3],
+                    options(nostack));
+            }
+        }
+    }};
+}
+
+/// This lane's address in a run of pieces of `bytes` each.
+#[inline(always)]
+fn own(address: u64, bytes: u32) -> u64 {
+    address + u64::from(this_lane() * bytes)
+}
+
+#[inline(always)]
+pub(super) unsafe fn load(address: u64, lanes: u32) -> Quad {
+    load_quad!("ld.global", reg64 own(address, 16), this_lane() < lanes)
+}
+
+#[inline(always)]
+pub(super) unsafe fn load_once(address: u64, lanes: u32) -> Quad {
+    load_quad!("ld.global.cg", reg64 own(address, 16), this_lane() < lanes)
+}
+
+#[inline(always)]
+pub(super) unsafe fn store(address: u64, lanes: u32, value: Quad) {
+    store_quad!("st.global", reg64 own(address, 16), this_lane() < lanes, value)
+}
+
+#[inline(always)]
+pub(super) unsafe fn store_once(address: u64, lanes: u32, value: Quad) {
+    store_quad!("st.global.cs", reg64 own(address, 16), this_lane() < lanes, value)
+}
+
+#[inline(always)]
+pub(super) unsafe fn load_halves(address: u64, lanes: u32) -> [U32; 2] {
+    let mut words = [0; 2];
+    if this_lane() < lanes {
+        // SAFETY: the caller's contract.
+        unsafe {
+            asm!("ld.global.v2.u32 {{{}, {}}}, [{}];", out(reg32) words[0], out(reg32) words[1],
+                in(reg64) own(address, 8), options(readonly, nostack));
+        }
+    }
+    words.map(U32::splat)
+}
+
+#[inline(always)]
+pub(super) unsafe fn store_halves(address: u64, lanes: u32, words: [U32; 2]) {
+    if this_lane() < lanes {
+        // SAFETY: the caller's contract.
+        unsafe {
+            asm!("st.global.v2.u32 [{}], {{{}, {}}};", in(reg64) own(address, 8),
+                in(reg32) words[0].0[0], in(reg32) words[1].0[0], options(nostack));
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn gather(address: u64, wide: bool, index: U32, mask: Mask) -> U32 {
+    let (index, mut bits) = (u64::from(index.0[0]), 0);
+    // SAFETY: the caller's contract.
+    unsafe {
+        if mask.has(0) && wide {
+            bits = read_u32(address + 4 * index);
+        } else if mask.has(0) {
+            asm!("ld.global.u16 {}, [{}];", out(reg32) bits, in(reg64) address + 2 * index,
+                options(readonly, nostack));
+        }
+    }
+    Lanes([bits])
+}
+
+#[inline(always)]
+pub(super) unsafe fn scatter(address: u64, wide: bool, index: U32, mask: Mask, bits: U32) {
+    let (index, bits) = (u64::from(index.0[0]), bits.0[0]);
+    // SAFETY: the caller's contract.
+    unsafe {
+        if mask.has(0) && wide {
+            asm!("st.global.u32 [{}], {};", in(reg64) address + 4 * index, in(reg32) bits,
+                options(nostack));
+        } else if mask.has(0) {
+            asm!("st.global.u16 [{}], {};", in(reg64) address + 2 * index, in(reg32) bits,
+                options(nostack));
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn read_u32(address: u64) -> u32 {
+    let bits;
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("ld.global.u32 {}, [{}];", out(reg32) bits, in(reg64) address,
+            options(readonly, nostack));
+    }
+    bits
+}
+
+#[inline(always)]
+pub(super) unsafe fn read_table<T>(address: u64) -> T {
+    const { assert!(size_of::<T>() == 2 || (align_of::<T>() == 8 && size_of::<T>() <= 32)) };
+    let mut words = [0u64; 4];
+    // SAFETY: the caller's contract. The words then hold a `T` that the host wrote.
+    unsafe {
+        if size_of::<T>() == 2 {
+            asm!("ld.param.u16 {}, [{}];", out(reg64) words[0], in(reg64) address,
+                options(pure, nomem, nostack));
+        }
+        for i in 0..size_of::<T>() / 8 {
+            asm!("ld.param.u64 {}, [{}];", out(reg64) words[i], in(reg64) address + 8 * i as u64,
+                options(pure, nomem, nostack));
+        }
+        core::mem::transmute_copy(&words)
+    }
+}
+
+#[inline(always)]
+pub(super) fn prefetch(address: u64, bytes: u32, index: u32, workers: u32) {
+    const LINE_BYTES: u32 = 128;
+    let mut offset = (index * WARP + this_lane()) * LINE_BYTES;
+    while offset < bytes {
+        // SAFETY: a prefetch changes nothing that a program can see.
+        unsafe {
+            asm!("prefetch.global.L2 [{}];", in(reg64) address + u64::from(offset),
+                options(readonly, nostack));
+        }
+        offset += workers * WARP * LINE_BYTES;
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn read_pair(address: u64) -> [u64; 2] {
+    let mut words = [0; 2];
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("ld.relaxed.gpu.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) words[0],
+            out(reg64) words[1], in(reg64) address, options(nostack));
+    }
+    words
+}
+
+#[inline(always)]
+pub(super) unsafe fn atomic_add(address: u64, amount: u64) {
+    if this_lane() == 0 {
+        // SAFETY: the caller's contract.
+        unsafe {
+            asm!("red.relaxed.gpu.global.add.u64 [{}], {};", in(reg64) address, in(reg64) amount,
+                options(nostack));
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn atomic_swap(address: u64, value: u64) -> u64 {
+    let mut old = 0u64;
+    // SAFETY: the caller's contract, and the whole warp reaches the shuffles.
+    unsafe {
+        if this_lane() == 0 {
+            asm!("atom.relaxed.gpu.global.exch.b64 {}, [{}], {};", out(reg64) old,
+                in(reg64) address, in(reg64) value, options(nostack));
+        }
+        let low = shuffle(ALL_LANES, old as u32, 0, WARP - 1);
+        let high = shuffle(ALL_LANES, (old >> 32) as u32, 0, WARP - 1);
+        u64::from(high) << 32 | u64::from(low)
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn release_to_host(address: u64, value: u64) {
+    // SAFETY: the caller's contract. The barrier puts the other lanes' writes before the release.
+    unsafe {
+        warp_barrier(ALL_LANES);
+        if this_lane() == 0 {
+            asm!("st.release.sys.global.u64 [{}], {};", in(reg64) address, in(reg64) value,
+                options(nostack));
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn gather_shared(address: u32, quad: U32, mask: Mask) -> Quad {
+    load_quad!("ld.shared", reg32 address + 16 * quad.0[0], mask.has(0))
+}
+
+#[inline(always)]
+pub(super) unsafe fn store_shared(address: u32, lanes: u32, value: Quad) {
+    store_quad!("st.shared", reg32 address + 16 * this_lane(), this_lane() < lanes, value)
+}
+
+#[inline(always)]
+pub(super) unsafe fn read_shared(address: u32) -> f32 {
+    let value;
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("ld.shared.f32 {}, [{}];", out(reg32) value, in(reg32) address,
+            options(readonly, nostack));
+    }
+    value
+}
+
+#[inline(always)]
+pub(super) unsafe fn write_shared(address: u32, value: F32) {
+    if this_lane() == 0 {
+        // SAFETY: the caller's contract.
+        unsafe {
+            asm!("st.shared.f32 [{}], {};", in(reg32) address, in(reg32) value.0[0],
+                options(nostack));
+        }
+    }
+}

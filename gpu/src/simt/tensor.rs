@@ -1,0 +1,176 @@
+//! The caller's inputs and outputs: rows of f32, bf16 or f16, aligned to one element only.
+
+use super::lanes::U32;
+use super::{F32, PASS, Quad, Span, lane, target};
+
+/// How the elements of a tensor are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Dtype {
+    /// IEEE binary32.
+    F32,
+    /// The upper half of a binary32.
+    Bf16,
+    /// IEEE binary16.
+    F16,
+}
+
+impl Dtype {
+    /// The size of an element.
+    #[inline(always)]
+    pub const fn bytes(self) -> u32 {
+        if matches!(self, Self::F32) { 4 } else { 2 }
+    }
+
+    /// The smallest magnitude that is stored as infinity.
+    #[inline(always)]
+    pub(crate) fn overflow(self) -> f32 {
+        if self == Self::F16 {
+            65520.0
+        } else {
+            f32::from_bits(if self == Self::F32 { 0x7f80_0000 } else { 0x7f7f_8000 })
+        }
+    }
+}
+
+/// Rows of elements in global memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Tensor {
+    /// All the memory that the rows lie in.
+    pub bytes: Span<u8>,
+    /// Elements from the start of one row to the start of the next.
+    pub row_stride: u32,
+    /// How they are stored.
+    pub dtype: Dtype,
+}
+
+impl Tensor {
+    /// A tensor without rows.
+    pub const EMPTY: Self = Self { bytes: Span::EMPTY, row_stride: 0, dtype: Dtype::F32 };
+
+    /// `len` elements of a row, from `start` on.
+    #[inline(always)]
+    pub(crate) fn part(&self, row: u32, start: u32, len: u32) -> Elements {
+        let start = u64::from(row) * u64::from(self.row_stride) + u64::from(start);
+        let size = self.dtype.bytes();
+        let address = self.bytes.part(start * u64::from(size), len * size).address();
+        Elements { address, len, dtype: self.dtype }
+    }
+}
+
+/// A run of elements inside one row.
+#[derive(Clone, Copy)]
+pub(crate) struct Elements {
+    address: u64,
+    len: u32,
+    dtype: Dtype,
+}
+
+/// Elements on their way from memory. A warp stalls at `widen` and not before, so loads that it
+/// issues in between overlap with this one.
+pub(crate) struct Loading {
+    /// The bytes of four elements: all four words for f32, or else the first two.
+    words: [U32; 4],
+    dtype: Dtype,
+}
+
+impl Elements {
+    /// The at most 128 elements from `start` on.
+    #[inline(always)]
+    pub fn pass(self, start: u32) -> Self {
+        target::check_bounds(start.into(), 0, self.len.into());
+        let address = self.address + u64::from(start * self.dtype.bytes());
+        Self { address, len: (self.len - start).min(PASS), dtype: self.dtype }
+    }
+
+    /// The first 128 elements. Those past the end are zero.
+    #[inline(always)]
+    pub fn load(self) -> Loading {
+        let (address, len) = (self.address, self.len.min(PASS));
+        let mut words = [U32::splat(0); 4];
+        // SAFETY: in each branch, the lanes that take part stay below `len`.
+        unsafe {
+            match (self.is_in_quads(), self.dtype == Dtype::F32) {
+                (true, true) => words = target::load(address, len / 4).0.map(F32::to_bits),
+                (true, false) => [words[0], words[1]] = target::load_halves(address, len / 4),
+                (false, wide) => {
+                    for i in 0..4 {
+                        let index = (lane() << 2) + i as u32;
+                        let element = target::gather(address, wide, index, index.less_than(len));
+                        if wide {
+                            words[i] = element;
+                        } else {
+                            words[i / 2] = words[i / 2] + (element << (i as u32 % 2 * 16));
+                        }
+                    }
+                }
+            }
+        }
+        Loading { words, dtype: self.dtype }
+    }
+
+    /// The first element, for all lanes.
+    #[inline(always)]
+    pub fn load_first(self) -> Loading {
+        let (zero, wide) = (U32::splat(0), self.dtype == Dtype::F32);
+        // SAFETY: no lane takes part unless there is a first element.
+        let first = unsafe { target::gather(self.address, wide, zero, zero.less_than(self.len)) };
+        Loading { words: [first, zero, zero, zero], dtype: self.dtype }
+    }
+
+    /// Writes the first 128 elements, rounded to nearest even.
+    #[inline(always)]
+    pub fn store(self, value: Quad) {
+        let (address, len) = (self.address, self.len.min(PASS));
+        let mut bits = value.0.map(F32::to_bits);
+        if self.dtype == Dtype::Bf16 {
+            bits = bits.map(|x| (x + 0x7fff + ((x >> 16) & 1)) >> 16);
+        } else if self.dtype == Dtype::F16 {
+            bits = value.0.map(|x| x.map(target::to_f16));
+        }
+        // SAFETY: in each branch, the lanes that take part stay below `len`.
+        unsafe {
+            match (self.is_in_quads(), self.dtype == Dtype::F32) {
+                (true, true) => target::store(address, len / 4, value),
+                (true, false) => {
+                    let words = [bits[0] + (bits[1] << 16), bits[2] + (bits[3] << 16)];
+                    target::store_halves(address, len / 4, words);
+                }
+                (false, wide) => {
+                    for i in 0..4 {
+                        let index = (lane() << 2) + i as u32;
+                        target::scatter(address, wide, index, index.less_than(len), bits[i]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether each lane can move its four elements in one access.
+    #[inline(always)]
+    fn is_in_quads(self) -> bool {
+        self.len.is_multiple_of(4) && self.address as u32 & (4 * self.dtype.bytes() - 1) == 0
+    }
+}
+
+impl Loading {
+    /// The elements as f32, which is exact.
+    #[inline(always)]
+    pub fn widen(self) -> Quad {
+        let [low, high, ..] = self.words;
+        Quad(if self.dtype == Dtype::F32 {
+            self.words.map(F32::from_bits)
+        } else if self.dtype == Dtype::Bf16 {
+            [low << 16, low & 0xffff_0000, high << 16, high & 0xffff_0000].map(F32::from_bits)
+        } else {
+            [low, low >> 16, high, high >> 16].map(|x| x.map(target::from_f16))
+        })
+    }
+
+    /// What `load_first` loaded.
+    #[inline(always)]
+    pub fn widen_first(self) -> F32 {
+        self.widen().0[0]
+    }
+}
