@@ -1,0 +1,50 @@
+//! Runs `ptxas` over an image, as a board's driver would, and holds it to its limits.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use deltastep_gpu::delta::Variant;
+use deltastep_gpu::ptx::Image;
+
+use crate::tools;
+
+/// Xavier, Orin, Hopper and Thor, each with a CUDA release that knows it.
+const TARGETS: [(u32, &str); 4] = [(72, "12.9"), (87, "12.9"), (90, "13.0"), (110, "13.0")];
+
+/// An SM has four register files of this size, and each warp lives in one of them.
+const REGISTERS_PER_SCHEDULER: u32 = 16_384;
+
+/// Assembles an image for every target that could be offered it.
+pub fn check(image: &Image, path: &Path) -> Result<()> {
+    for (target, cuda) in TARGETS.into_iter().filter(|&(target, _)| target >= image.architecture) {
+        let output = Command::new(tools::ptxas(cuda)?)
+            .args(["--verbose", "--warning-as-error", &format!("--gpu-name=sm_{target}"), "-o"])
+            .arg(tools::build_folder(&format!("ptx/{}-for-{target}.cubin", image.architecture)))
+            .arg(path)
+            .output()?;
+        let report = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "ptxas refuses it for sm_{target}:\n{report}");
+
+        for variant in Variant::ALL {
+            let name = variant.name.to_str()?;
+            let (_, section) = report.split_once(&format!("'{name}'")).context("no report")?;
+            let registers = number_before(section, " registers")?;
+            let stack_bytes = number_before(section, " bytes stack frame")?;
+            println!(
+                "sm_{} image on sm_{target:<3}  {name:<14}  {registers:>3} registers",
+                image.architecture
+            );
+            ensure!(stack_bytes == 0, "{name} spills {stack_bytes} bytes on sm_{target}");
+            let warps = (variant.blocks_per_sm * variant.max_threads() / 32).div_ceil(4);
+            let limit = REGISTERS_PER_SCHEDULER / (32 * warps);
+            ensure!(registers <= limit, "{name} has more than {limit} registers on sm_{target}");
+        }
+    }
+    Ok(())
+}
+
+fn number_before(text: &str, unit: &str) -> Result<u32> {
+    let (before, _) = text.split_once(unit).with_context(|| format!("ptxas gave no{unit}"))?;
+    Ok(before.split_whitespace().last().unwrap_or_default().parse()?)
+}

@@ -1,0 +1,60 @@
+//! What the text of an image must and must not hold.
+
+use anyhow::{Result, bail, ensure};
+use deltastep_gpu::ptx::Image;
+
+/// Every program that links the step carries all of its images.
+const MAX_IMAGE_BYTES: usize = 320_000;
+
+const FORBIDDEN: [(&str, &str); 12] = [
+    (".approx", "an approximation differs from the CPU's result"),
+    ("div.full", "an approximation differs from the CPU's result"),
+    (".ftz", "the CPU keeps subnormal numbers"),
+    ("add.f32", "without .rn, ptxas may fuse it with a multiplication"),
+    ("sub.f32", "without .rn, ptxas may fuse it with a multiplication"),
+    ("mul.f32", "without .rn, ptxas may fuse it with an addition"),
+    ("mad.f32", "its rounding depends on the GPU"),
+    ("trap", "a trap destroys the context that other libraries share"),
+    (".local", "a register array landed in memory"),
+    (".func", "a function was not inlined"),
+    (".global .align", "a constant table landed in memory"),
+    (".nc", "only memory that no launch writes may bypass coherence"),
+];
+
+pub fn check(image: &Image, text: &str) -> Result<()> {
+    let (major, minor) = image.ptx_version;
+    for directive in
+        [format!(".version {major}.{minor}"), format!(".target sm_{}", image.architecture)]
+    {
+        ensure!(text.lines().any(|line| line == directive), "it does not say `{directive}`");
+    }
+    ensure!(
+        text.contains("griddepcontrol.wait") == image.starts_early,
+        "an image that starts early, and no other, must wait for the launch ahead"
+    );
+    for (number, line) in (1..).zip(text.lines()) {
+        if let Some((_, reason)) = FORBIDDEN.iter().find(|(word, _)| line.contains(word)) {
+            bail!("line {number}, `{line}`: {reason}");
+        }
+    }
+    ensure!(text.len() <= MAX_IMAGE_BYTES, "{} bytes, above {MAX_IMAGE_BYTES}", text.len());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use deltastep_gpu::ptx::DELTA_STEP;
+
+    use super::*;
+
+    #[test]
+    fn an_instruction_that_changes_bits_is_refused() {
+        let image = &DELTA_STEP[1];
+        let text = image.text;
+        check(image, text).unwrap();
+        for (good, bad) in [("mul.rn.f32", "mul.f32"), ("sqrt.rn.f32", "sqrt.approx.f32")] {
+            let error = check(image, &text.replacen(good, bad, 1)).unwrap_err();
+            assert!(error.to_string().contains(bad), "{error}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The tools that stable Rust does not bring, installed from conda-forge on first use.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// The first release that marks device functions convergent. Without that, the optimiser may move
+/// a barrier or a shuffle into a branch.
+const RUST: &str = "1.96.0";
+
+const HOST: &str = "x86_64-unknown-linux-gnu";
+
+/// The root of the checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}
+
+/// Where a kind of build keeps its files.
+pub fn build_folder(name: &str) -> PathBuf {
+    env::var_os("CARGO_TARGET_DIR").map_or(root().join("target"), |dir| root().join(dir)).join(name)
+}
+
+/// Runs a command, with its output on standard error.
+pub fn run(command: &mut Command) -> Result<()> {
+    let name = command.get_program().display().to_string();
+    let status = command.stdout(std::io::stderr()).status();
+    let status = status.with_context(|| format!("cannot start {name}"))?;
+    ensure!(status.success(), "{name} failed ({status})");
+    Ok(())
+}
+
+/// A cargo command that builds `core` from source for `target`, whatever the caller's settings.
+pub fn cargo_with_core(verb: &str, target: &str, folder: &str) -> Result<Command> {
+    let packages = ["rust", "rust-src", &format!("rust-std-{HOST}")].map(|p| format!("{p}={RUST}"));
+    let prefix = install(&format!("rust-{RUST}"), &packages)?;
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = [prefix.join("bin")];
+
+    let mut cargo = Command::new(prefix.join("bin/cargo"));
+    for (name, _) in env::vars_os() {
+        let prefixes = ["RUST", "CARGO_BUILD_", "CARGO_ENCODED_", "CARGO_PROFILE_", "LD_LIBRARY_"];
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+        .current_dir(root())
+        .env("PATH", env::join_paths(path.into_iter().chain(env::split_paths(&inherited)))?)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .args([verb, "--quiet", "--release", "-Zbuild-std=core", "--target", target])
+        .arg("--target-dir")
+        .arg(build_folder(folder));
+    Ok(cargo)
+}
+
+/// The assembler of a CUDA release.
+pub fn ptxas(cuda: &str) -> Result<PathBuf> {
+    Ok(install(&format!("ptxas-{cuda}"), &[format!("cuda-nvcc-tools={cuda}")])?.join("bin/ptxas"))
+}
+
+/// A folder whose `lib64/libcuda.so` is NVIDIA's stub for linking.
+pub fn cuda_stub() -> Result<PathBuf> {
+    let prefix = install("cuda-stub", &["cuda-driver-dev_linux-64=12.9".into()])?;
+    fs::create_dir_all(prefix.join("lib64"))?;
+    let stub = prefix.join("targets/x86_64-linux/lib/stubs/libcuda.so");
+    fs::copy(stub, prefix.join("lib64/libcuda.so"))?;
+    Ok(prefix)
+}
+
+fn install(name: &str, packages: &[String]) -> Result<PathBuf> {
+    let tools = match env::var_os("DELTASTEP_TOOLS") {
+        Some(folder) => std::path::absolute(folder)?,
+        None => env::home_dir().context("set HOME or DELTASTEP_TOOLS")?.join(".cache/deltastep"),
+    };
+    let prefix = tools.join(name);
+    // Written last, so that an interrupted installation is made again.
+    let complete = prefix.join(".complete");
+    if !complete.exists() {
+        ensure!(
+            cfg!(all(target_os = "linux", target_arch = "x86_64")),
+            "the device toolchain is set up on x86-64 Linux only"
+        );
+        eprintln!("installing {} in {}", packages.join(" "), prefix.display());
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"]);
+        micromamba.args(["--channel", "conda-forge", "--prefix"]).arg(&prefix).args(packages);
+        run(&mut micromamba).context("this needs micromamba on the PATH, and conda-forge")?;
+        fs::write(complete, "")?;
+    }
+    Ok(prefix)
+}
