@@ -1,1 +1,71 @@
-//! Recurrent models, token by token, on Jetson-class GPUs: no_std and without allocation.
+//! Recurrent models, token by token, on Jetson-class GPUs: `no_std`, and without allocation.
+//!
+//! [`DeltaStep`] runs one token of a KDA or Gated DeltaNet layer in one kernel launch. The same
+//! kernel source runs on the CPU, with the same bits.
+//!
+//! ```
+//! use deltastep::{Arena, Capacity, DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Device};
+//!
+//! const SHAPE: DeltaShape = DeltaShape::kda(2, 64).without_convolution();
+//! static ARENA: Arena<{ SHAPE.footprint(Capacity::ONE).host_bytes }> = Arena::new();
+//!
+//! let device = Device::cpu(); // or Device::cuda(0)?
+//! let weights = DeltaWeights::new(&[0.0f32; 2], &[1.0f32; 64]);
+//! let mut kda = DeltaStep::new(&device, ARENA.take()?, SHAPE, Capacity::ONE, &weights)?;
+//!
+//! let x = [0.5f32; 2 * 64];
+//! let inputs = DeltaInputs::new(&x, &x, &x, &x, &[0.0f32; 2]).with_z(&x);
+//! let mut output = [0.0f32; 2 * 64];
+//! kda.step(0, &inputs, &mut output)?;
+//! assert_eq!(kda.status(0)?.steps, 1);
+//! # Ok::<(), deltastep::Error>(())
+//! ```
+//!
+//! # The layers of this crate
+//!
+//! From the top down, each a module of the source:
+//!
+//! - **Ops.** A [`DeltaShape`] names a layer and works out its [`Footprint`] at compile time. A
+//!   [`DeltaStep`] holds its weights and the state of each slot, and checks every call.
+//! - **Tensors.** [`Tensor`] and [`TensorMut`] borrow the caller's slices of `f32`, [`bf16`] or
+//!   [`f16`](struct@f16).
+//! - **The executor** is the one path to the hardware: device memory, a mailbox, and launches.
+//! - **Devices.** A [`Device`] is the CPU, or a GPU whose driver is opened at run time.
+//! - **Memory.** The caller lends it, as an [`Arena`] or a slice. Device memory is taken once, when
+//!   an op is made.
+//!
+//! # What holds
+//!
+//! - After set-up, no call allocates, on the host or through the driver.
+//! - A step happens whole or not at all. If anything in it is not finite, the slot keeps its state.
+//! - Every wait for the GPU has a time limit.
+//! - Results do not depend on the device, the batch, the slot or the number of SMs.
+//!
+//! # Features
+//!
+//! - `cuda` (default): the GPU. It needs a Unix C library. Without it the crate builds for bare
+//!   metal.
+//! - `cust`: takes the streams and buffers of the `cust` crate.
+
+#![no_std]
+
+#[allow(unsafe_code)]
+mod arena;
+#[cfg(feature = "cuda")]
+#[allow(unsafe_code)]
+mod cuda;
+mod delta;
+mod device;
+mod error;
+mod executor;
+mod tensor;
+
+pub use arena::{Arena, Memory};
+#[cfg(feature = "cuda")]
+pub use cuda::{CudaOptions, DeviceTensor, DeviceTensorMut, GpuInfo, StepProfile, Stream};
+pub use delta::{DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Gate, SlotStatus};
+pub use device::Device;
+pub use error::{Error, Version};
+pub use executor::{Capacity, Footprint};
+pub use half::{bf16, f16};
+pub use tensor::{Dtype, Element, Tensor, TensorMut};

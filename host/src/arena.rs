@@ -1,0 +1,110 @@
+//! Host memory that the caller lends.
+
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use crate::Error;
+
+/// `N` bytes for a `static`, lent out to one user at a time.
+///
+/// A new arena is all zeros, so it takes no room in the program's file.
+pub struct Arena<const N: usize> {
+    bytes: UnsafeCell<[u8; N]>,
+    taken: AtomicBool,
+}
+
+// SAFETY: `taken` lets one `Memory` at a time reach the bytes.
+unsafe impl<const N: usize> Sync for Arena<N> {}
+
+impl<const N: usize> Arena<N> {
+    /// An arena that is free.
+    pub const fn new() -> Self {
+        Self { bytes: UnsafeCell::new([0; N]), taken: AtomicBool::new(false) }
+    }
+
+    /// Lends all of it. It is free again once the [`Memory`] is dropped, so a set-up that failed on
+    /// the GPU can be repeated on the CPU.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ArenaTaken`] while it is lent out.
+    pub fn take(&self) -> Result<Memory<'_>, Error> {
+        if self.taken.swap(true, Ordering::Acquire) {
+            return Err(Error::ArenaTaken);
+        }
+        // SAFETY: this call set the flag, and only the `Memory` that it returns clears it.
+        let bytes = unsafe { &mut *self.bytes.get() };
+        Ok(Memory { bytes, taken: Some(&self.taken) })
+    }
+}
+
+impl<const N: usize> Default for Arena<N> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const N: usize> fmt::Debug for Arena<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arena").field("bytes", &N).field("taken", &self.taken).finish()
+    }
+}
+
+/// Borrowed bytes, from an [`Arena`] or from a slice of any alignment and contents.
+///
+/// It derefs to a slice, so several ops can share an arena through `split_at_mut`.
+pub struct Memory<'a> {
+    /// Not a reference, which would claim the bytes until `drop` has returned: by then another
+    /// thread may have taken the arena.
+    bytes: *mut [u8],
+    taken: Option<&'a AtomicBool>,
+}
+
+// SAFETY: it stands for a `&mut [u8]`.
+unsafe impl Send for Memory<'_> {}
+// SAFETY: it stands for a `&mut [u8]`.
+unsafe impl Sync for Memory<'_> {}
+
+impl<'a> From<&'a mut [u8]> for Memory<'a> {
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self { bytes, taken: None }
+    }
+}
+
+impl<'a, const N: usize> From<&'a mut [u8; N]> for Memory<'a> {
+    fn from(bytes: &'a mut [u8; N]) -> Self {
+        bytes.as_mut_slice().into()
+    }
+}
+
+impl Deref for Memory<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are borrowed exclusively for the lifetime in the type.
+        unsafe { &*self.bytes }
+    }
+}
+
+impl DerefMut for Memory<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are borrowed exclusively for the lifetime in the type.
+        unsafe { &mut *self.bytes }
+    }
+}
+
+impl Drop for Memory<'_> {
+    fn drop(&mut self) {
+        if let Some(taken) = self.taken {
+            taken.store(false, Ordering::Release);
+        }
+    }
+}
+
+impl fmt::Debug for Memory<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Memory").field("bytes", &self.len()).finish()
+    }
+}

@@ -1,0 +1,186 @@
+//! An open GPU: its primary context, and the kernel image that it has loaded.
+
+use core::ffi::CStr;
+use core::marker::PhantomData;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use deltastep_gpu::ptx::{DELTA_STEP, Image, OLDEST_ARCHITECTURE};
+
+use super::GpuInfo;
+use super::driver::{self, Driver, Handle, fetch};
+use crate::{Error, Version};
+
+/// How [`Device::cuda_with`](crate::Device::cuda_with) opens a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct CudaOptions<'a> {
+    ordinal: usize,
+    driver: &'a CStr,
+    max_architecture: u32,
+    mapped_memory: bool,
+}
+
+impl<'a> CudaOptions<'a> {
+    /// The GPU with this number, opened as [`Device::cuda`](crate::Device::cuda) does.
+    pub const fn new(ordinal: usize) -> Self {
+        // The name without a version comes with the toolkit, which a board need not have.
+        Self { ordinal, driver: c"libcuda.so.1", max_architecture: u32::MAX, mapped_memory: true }
+    }
+
+    /// Loads the driver from this file. Its code runs in this process, so it must be trusted to be
+    /// a CUDA driver, just as the `libcuda.so.1` on the library path is.
+    #[must_use]
+    pub const fn with_driver(self, path: &'a CStr) -> Self {
+        Self { driver: path, ..self }
+    }
+
+    /// Uses no kernel image newer than this: with 87, a workstation runs the kernels of an Orin.
+    #[must_use]
+    pub const fn with_max_architecture(self, max_architecture: u32) -> Self {
+        Self { max_architecture, ..self }
+    }
+
+    /// Copies inputs and outputs to and from the device, as on a GPU that cannot map host memory.
+    #[must_use]
+    pub const fn without_mapped_memory(self) -> Self {
+        Self { mapped_memory: false, ..self }
+    }
+}
+
+pub(crate) struct Gpu {
+    pub info: GpuInfo,
+    pub(super) driver: Driver,
+    pub(super) maps_memory: bool,
+    /// Set when an op was dropped with work still running, which needs the context to stay.
+    pub(super) has_leaked: AtomicBool,
+    device: i32,
+    context: Handle,
+    architecture: u32,
+    /// The module of each image, or zero. An image is loaded when an op first needs it.
+    modules: [AtomicUsize; DELTA_STEP.len()],
+}
+
+impl Gpu {
+    pub fn open(options: &CudaOptions<'_>) -> Result<Self, Error> {
+        let (driver, ordinal) = (Driver::open(options.driver)?, options.ordinal);
+        // SAFETY: these calls write just the integer that they are handed.
+        let device = unsafe {
+            let count = match driver.init(0) {
+                Err(Error::Driver { status: driver::NO_DEVICE, .. }) => 0,
+                started => started.and_then(|()| fetch(|out| driver.device_count(out)))? as usize,
+            };
+            if ordinal >= count {
+                return Err(Error::NoSuchDevice { ordinal, count });
+            }
+            fetch(|out| driver.device(out, ordinal as i32))?
+        };
+        let info = GpuInfo::query(&driver, device, ordinal)?;
+        let architecture = info.architecture.min(options.max_architecture);
+        if architecture < OLDEST_ARCHITECTURE {
+            return Err(Error::UnsupportedGpu { architecture, oldest: OLDEST_ARCHITECTURE });
+        }
+        // SAFETY: `drop` releases it.
+        let context = fetch(|out| unsafe { driver.retain_context(out, device) })?;
+        Ok(Self {
+            maps_memory: info.mapped_memory && options.mapped_memory,
+            has_leaked: AtomicBool::new(false),
+            modules: Default::default(),
+            info,
+            driver,
+            device,
+            context,
+            architecture,
+        })
+    }
+
+    /// Makes the context current on this thread for as long as the result lives.
+    pub(super) fn enter(&self) -> Result<Current<'_>, Error> {
+        // SAFETY: the context is retained.
+        let pushed = unsafe {
+            let must_push = fetch(|out| self.driver.current_context(out))? != self.context;
+            if must_push {
+                self.driver.push_context(self.context)?;
+            }
+            must_push
+        };
+        Ok(Current { driver: &self.driver, pushed, _this_thread: PhantomData })
+    }
+
+    /// The newest image that this GPU runs and its driver accepts, as a loaded module.
+    pub(super) fn module(&self, driver: &Current<'_>) -> Result<(Handle, &'static Image), Error> {
+        let offered = || {
+            let images = DELTA_STEP.iter().zip(&self.modules);
+            images.filter(|(image, _)| image.architecture <= self.architecture)
+        };
+        for (image, module) in offered() {
+            if let module @ 1.. = module.load(Ordering::Acquire) {
+                return Ok((Handle(module), image));
+            }
+        }
+        let mut ptx = Version { major: 0, minor: 0 };
+        for (image, shared) in offered() {
+            // SAFETY: the image is a C string.
+            match fetch(|out| unsafe { driver.load_module(out, image.text.as_ptr().cast()) }) {
+                Err(Error::Driver { status: driver::UNSUPPORTED_PTX_VERSION, .. }) => {
+                    (ptx.major, ptx.minor) = image.ptx_version;
+                }
+                loaded => return Ok((share(driver, shared, loaded?), image)),
+            }
+        }
+        Err(Error::PtxTooNew { ptx, driver: self.info.driver_version })
+    }
+}
+
+/// Keeps `module` for other ops, unless another thread was first. Returns the one that is kept.
+fn share(driver: &Current<'_>, shared: &AtomicUsize, module: Handle) -> Handle {
+    match shared.compare_exchange(0, module.0, Ordering::AcqRel, Ordering::Acquire) {
+        Ok(_) => module,
+        Err(first) => {
+            // SAFETY: nobody else has seen this module.
+            let _ = unsafe { driver.unload_module(module) };
+            Handle(first)
+        }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if *self.has_leaked.get_mut() {
+            return;
+        }
+        // SAFETY: ops borrow the GPU, so none is left. Nothing can be done about a failure here.
+        unsafe {
+            if let Ok(driver) = self.enter() {
+                for module in &self.modules {
+                    if let module @ 1.. = module.load(Ordering::Acquire) {
+                        let _ = driver.unload_module(Handle(module));
+                    }
+                }
+            }
+            let _ = self.driver.release_context(self.device);
+        }
+    }
+}
+
+/// The driver, while a GPU's context is current.
+pub(super) struct Current<'g> {
+    driver: &'g Driver,
+    pushed: bool,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl core::ops::Deref for Current<'_> {
+    type Target = Driver;
+
+    fn deref(&self) -> &Driver {
+        self.driver
+    }
+}
+
+impl Drop for Current<'_> {
+    fn drop(&mut self) {
+        if self.pushed {
+            // SAFETY: undoes the push on the same thread.
+            let _ = fetch(|out| unsafe { self.driver.pop_context(out) });
+        }
+    }
+}

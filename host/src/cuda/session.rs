@@ -1,0 +1,259 @@
+//! One op's traffic with its GPU: copies, and launches through the mailbox.
+//!
+//! The mailbox is pinned memory that the kernel addresses directly. The host writes the inputs,
+//! launches, and spins until every block has left its receipt there, which is sooner than the
+//! driver would tell. The pinned memory belongs to one side at a time: `in_flight` says which.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use deltastep_gpu::delta::{Layout, Params};
+use deltastep_gpu::report::Receipt;
+
+use super::driver::fetch;
+use super::gpu::{Current, Gpu};
+use super::kernel::Kernel;
+use super::queue::{PATIENCE_US, Queue, spin};
+use crate::executor::{Addresses, Launch, Plan, Region};
+use crate::{Error, Stream};
+
+/// As long as a Jetson's own watchdog.
+const DEFAULT_TIMEOUT_US: u64 = 5_000_000;
+
+/// A launch that faults leaves no receipts, so a longer wait asks the driver this often.
+const FAULT_CHECK_US: u64 = 500;
+
+/// What one launch took on the GPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StepProfile {
+    /// The time between two events around the launch. It includes the kernel's reads and writes of
+    /// host memory, and a few microseconds that the events themselves take.
+    pub device_us: f32,
+    /// How many different SMs ran a block, by their `%smid`.
+    pub sms_used: usize,
+}
+
+pub(crate) struct Session<'g> {
+    queue: Queue<'g>,
+    kernel: Kernel,
+    /// Where the kernel finds the mailbox: the pinned memory, or else its copy on the device.
+    mailbox_address: u64,
+    receipts: Region,
+    /// In the pinned memory, after the mailbox.
+    staging: Region,
+    /// Whether the GPU may be using the pinned memory. Between calls, only after a failed wait.
+    in_flight: bool,
+    pub timeout_us: u64,
+    /// Whether launches must keep to as many SMs as they have blocks.
+    pub is_confined: bool,
+    /// Of the last timed launch.
+    pub profile: Option<StepProfile>,
+}
+
+impl<'g> Session<'g> {
+    pub fn new(gpu: &'g Gpu, plan: &Plan, layout: &Layout) -> Result<Self, Error> {
+        let driver = gpu.enter()?;
+        let kernel = Kernel::load(gpu, &driver, layout)?;
+        let (staging, mailbox_copy) = (plan.staging(), plan.banks.then(plan.inputs.end()));
+        let device_bytes = if gpu.maps_memory { plan.banks.end() } else { mailbox_copy.end() };
+        let queue = Queue::new(gpu, device_bytes, staging.end())?;
+        let mailbox_address = if gpu.maps_memory {
+            // SAFETY: the memory was allocated as mapped.
+            fetch(|out| unsafe { driver.mapped_address(out, queue.pinned, 0) })?
+        } else {
+            queue.memory + mailbox_copy.offset
+        };
+        let mut session = Self {
+            queue,
+            kernel,
+            mailbox_address,
+            receipts: plan.receipts,
+            staging,
+            in_flight: false,
+            timeout_us: DEFAULT_TIMEOUT_US,
+            is_confined: false,
+            profile: None,
+        };
+        if !gpu.maps_memory {
+            session.clear(mailbox_copy)?;
+        }
+        Ok(session)
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        Addresses { memory: self.queue.memory, mailbox: self.mailbox_address }
+    }
+
+    pub fn sm_count(&self) -> usize {
+        self.queue.gpu.info.sm_count
+    }
+
+    pub fn resident_blocks(&self) -> u32 {
+        self.kernel.resident_blocks
+    }
+
+    pub fn kernel_architecture(&self) -> u32 {
+        self.kernel.architecture
+    }
+
+    pub fn mailbox(&mut self) -> Result<&mut [u8], Error> {
+        self.pinned(Region::first(self.staging.offset))
+    }
+
+    /// Runs a launch whose views lie in this session's allocations, and waits for it.
+    pub fn run(&mut self, launch: Launch, params: &Params) -> Result<(), Error> {
+        let driver = self.hand_over()?;
+        let Queue { stream, events: [start, end], pinned, .. } = self.queue;
+        let is_mapped = self.queue.gpu.maps_memory;
+        // SAFETY: all of it lies in the queue's allocations, which outlive the work on its stream.
+        unsafe {
+            if !is_mapped {
+                let Region { offset, bytes } = launch.inputs;
+                let from = pinned.add(offset as usize);
+                driver.copy_in(self.mailbox_address + offset, from, bytes as usize, stream)?;
+            }
+            if launch.timed {
+                driver.record_event(start, stream)?;
+            }
+            self.kernel.launch(&driver, stream, launch.blocks, false, params)?;
+            if launch.timed {
+                driver.record_event(end, stream)?;
+            }
+            if !is_mapped {
+                let Region { offset, bytes } = launch.results;
+                let to = pinned.add(offset as usize);
+                driver.copy_out(to, self.mailbox_address + offset, bytes as usize, stream)?;
+            }
+        }
+        if is_mapped && !launch.timed {
+            self.await_receipts(&driver, launch.blocks, params.report.sequence)?;
+        } else {
+            self.queue.drain(&driver, self.timeout_us)?;
+        }
+        self.in_flight = false;
+        if launch.timed {
+            // SAFETY: both events have been reached.
+            let elapsed_ms = fetch(|out| unsafe { driver.elapsed_ms(out, start, end) })?;
+            let sms_used = self.sms_used(launch.blocks);
+            self.profile = Some(StepProfile { device_us: 1e3 * elapsed_ms, sms_used });
+        }
+        Ok(())
+    }
+
+    /// Launches on the caller's stream, without the mailbox.
+    ///
+    /// # Safety
+    ///
+    /// The stream and every view in `params` must be valid until the launch has run.
+    pub unsafe fn enqueue(
+        &mut self,
+        stream: Stream<'_>,
+        blocks: u32,
+        params: &Params,
+    ) -> Result<(), Error> {
+        self.reclaim()?;
+        let driver = self.queue.gpu.enter()?;
+        // SAFETY: the caller's contract.
+        unsafe { self.kernel.launch(&driver, stream.handle, blocks, !self.is_confined, params) }
+    }
+
+    /// Zeroes device memory.
+    pub fn clear(&mut self, region: Region) -> Result<(), Error> {
+        // SAFETY: the region comes from the plan that sized the allocation.
+        self.transfer(|driver, queue| unsafe {
+            driver.fill(queue.memory + region.offset, 0, region.bytes as usize, queue.stream)
+        })
+    }
+
+    /// Has `fill` write the staging area, and copies that to device memory.
+    pub fn upload(&mut self, region: Region, fill: impl FnOnce(&mut [u8])) -> Result<(), Error> {
+        let staged = &mut self.pinned(self.staging)?[..region.bytes as usize];
+        fill(staged);
+        let (from, bytes) = (staged.as_ptr(), staged.len());
+        // SAFETY: the region comes from the plan that sized the allocation.
+        self.transfer(|driver, queue| unsafe {
+            driver.copy_in(queue.memory + region.offset, from, bytes, queue.stream)
+        })
+    }
+
+    /// Copies device memory to the staging area.
+    pub fn download(&mut self, region: Region) -> Result<&[u8], Error> {
+        let bytes = region.bytes as usize;
+        let to = self.pinned(self.staging)?[..bytes].as_mut_ptr();
+        // SAFETY: the region comes from the plan that sized the allocation.
+        self.transfer(|driver, queue| unsafe {
+            driver.copy_out(to, queue.memory + region.offset, bytes, queue.stream)
+        })?;
+        Ok(&self.pinned(self.staging)?[..bytes])
+    }
+
+    fn transfer(
+        &mut self,
+        start: impl FnOnce(&Current<'_>, &Queue<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let driver = self.hand_over()?;
+        start(&driver, &self.queue)?;
+        self.queue.drain(&driver, PATIENCE_US)?;
+        self.in_flight = false;
+        Ok(())
+    }
+
+    /// Gives the pinned memory to the GPU.
+    fn hand_over(&mut self) -> Result<Current<'g>, Error> {
+        self.reclaim()?;
+        let driver = self.queue.gpu.enter()?;
+        self.in_flight = true;
+        Ok(driver)
+    }
+
+    /// Takes the pinned memory back after a failed wait, if the GPU is done by now.
+    fn reclaim(&mut self) -> Result<(), Error> {
+        if self.in_flight && !self.queue.is_idle(&self.queue.gpu.enter()?)? {
+            return Err(Error::Busy);
+        }
+        self.in_flight = false;
+        Ok(())
+    }
+
+    fn pinned(&mut self, region: Region) -> Result<&mut [u8], Error> {
+        self.reclaim()?;
+        let len = self.staging.end() as usize;
+        // SAFETY: the memory is ours and initialised, and the GPU does not have it.
+        Ok(&mut unsafe { core::slice::from_raw_parts_mut(self.queue.pinned, len) }[region.range()])
+    }
+
+    fn await_receipts(
+        &self,
+        driver: &Current<'_>,
+        blocks: u32,
+        sequence: u64,
+    ) -> Result<(), Error> {
+        let (mut signed, mut next_check_us) = (0, FAULT_CHECK_US);
+        spin(self.timeout_us, |elapsed_us| {
+            while signed < blocks && self.receipt(signed).sequence() == sequence {
+                signed += 1;
+            }
+            if signed < blocks && elapsed_us >= next_check_us {
+                next_check_us = elapsed_us + FAULT_CHECK_US;
+                self.queue.is_idle(driver)?;
+            }
+            Ok(signed == blocks)
+        })
+    }
+
+    /// Acquires what the block released: its outputs, its failures and its state.
+    fn receipt(&self, block: u32) -> Receipt {
+        let offset = self.receipts.nth(block as usize, 8).offset as usize;
+        // SAFETY: the plan has an aligned word for each block, which the GPU writes atomically.
+        let word = unsafe { AtomicU64::from_ptr(self.queue.pinned.add(offset).cast()) };
+        Receipt(word.load(Ordering::Acquire))
+    }
+
+    fn sms_used(&self, blocks: u32) -> usize {
+        let mut used = [0u64; Receipt::MAX_SMS as usize / 64];
+        for sm in (0..blocks).map(|block| self.receipt(block).sm() as usize) {
+            used[sm / 64] |= 1 << (sm % 64);
+        }
+        used.iter().map(|word| word.count_ones() as usize).sum()
+    }
+}

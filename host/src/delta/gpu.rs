@@ -1,0 +1,88 @@
+//! What a step offers only with the `cuda` feature.
+
+use deltastep_gpu::report::Report;
+use deltastep_gpu::simt;
+
+use super::inputs::NAMES;
+use crate::{
+    DeltaInputs, DeltaStep, DeviceTensor, DeviceTensorMut, Error, StepProfile, Stream, Tensor,
+    TensorMut,
+};
+
+impl DeltaStep<'_> {
+    /// Puts one step on the caller's stream, over the caller's device buffers, and returns at once.
+    ///
+    /// It is one launch and nothing else, so a CUDA graph can capture it. Each replay is one more
+    /// step of the same slots from the same buffers, as the device does the commit by itself.
+    ///
+    /// A row that meets a value that is not finite keeps its state, and its output is meaningless.
+    /// Ask [`Self::status`] once the stream is done.
+    ///
+    /// # Safety
+    ///
+    /// From this call until the step has run, and likewise for each replay of a graph that holds it:
+    ///
+    /// - The stream and the tensors belong to the primary context of this device and stay valid.
+    /// - Nothing else writes the inputs or touches the output, which overlaps none of them.
+    /// - `self` is not dropped, and nothing else uses these slots, except steps that are ordered
+    ///   before or after this one, as those on the same stream are.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NeedsGpu`], [`Error::BatchTooLarge`], [`Error::SlotOutOfRange`],
+    /// [`Error::SlotRepeated`], [`Error::Length`], [`Error::RowStride`] or [`Error::Address`].
+    /// Nothing has been enqueued.
+    #[allow(unsafe_code)]
+    pub unsafe fn enqueue<'s, 'o>(
+        &mut self,
+        stream: impl Into<Stream<'s>>,
+        slots: &[usize],
+        inputs: &DeltaInputs<DeviceTensor<'_>>,
+        output: impl Into<DeviceTensorMut<'o>>,
+    ) -> Result<(), Error> {
+        let (batch, rows) = (self.batch(slots)?, slots.len());
+        let session = self.executor.session.as_mut().ok_or(Error::NeedsGpu)?;
+        let (inputs, lens) = (inputs.all(DeviceTensor::EMPTY), self.shape.input_lens());
+        let mut views = [simt::Tensor::EMPTY; 6];
+        for (i, view) in views.iter_mut().enumerate() {
+            *view = inputs[i].view(NAMES[i], rows, lens[i])?;
+        }
+        let output = output.into().view("output", rows, self.shape.value_len())?;
+        if rows == 0 {
+            return Ok(());
+        }
+        let (plan, memory) = (&self.executor.plan, session.addresses().memory);
+        let params = batch.params(&self.shape, plan, memory, views, output, Report::NONE);
+        // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
+        unsafe { session.enqueue(stream.into(), batch.blocks, &params) }
+    }
+
+    /// [`Self::step_batch`], which also measures the launch on the device and so takes longer.
+    /// Gives `None` on the CPU, and for an empty batch.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::step_batch`].
+    pub fn step_profiled<'o>(
+        &mut self,
+        slots: &[usize],
+        inputs: &DeltaInputs<Tensor<'_>>,
+        output: impl Into<TensorMut<'o>>,
+    ) -> Result<Option<StepProfile>, Error> {
+        self.round_trip(slots, inputs, output.into(), true)?;
+        Ok(self.executor.session.as_mut().and_then(|session| session.profile.take()))
+    }
+
+    /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
+    /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
+    pub fn set_timeout_us(&mut self, timeout_us: u64) {
+        if let Some(session) = &mut self.executor.session {
+            session.timeout_us = timeout_us;
+        }
+    }
+
+    /// The architecture that the kernel image in use was built for, such as 87. `None` on the CPU.
+    pub fn kernel_architecture(&self) -> Option<u32> {
+        self.executor.session.as_ref().map(|session| session.kernel_architecture())
+    }
+}

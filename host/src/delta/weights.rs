@@ -1,0 +1,126 @@
+//! A layer's weights, and their way into the kernel's layout.
+
+use crate::executor::{Executor, Pieces};
+use crate::{DeltaShape, Error, Gate, Tensor};
+
+/// The weights of a delta-rule layer, in any mix of element types.
+///
+/// [`DeltaStep::new`](crate::DeltaStep::new) copies them, so they need not outlive that call.
+#[derive(Clone, Copy, Debug)]
+pub struct DeltaWeights<'a> {
+    a_log: Tensor<'a>,
+    norm_weight: Tensor<'a>,
+    conv_weight: Option<Tensor<'a>>,
+    conv_bias: Option<Tensor<'a>>,
+    dt_bias: Option<Tensor<'a>>,
+    gate_bias: Option<Tensor<'a>>,
+}
+
+impl<'a> DeltaWeights<'a> {
+    /// `a_log` is `[H]` and `norm_weight` is `[V]`.
+    pub fn new(a_log: impl Into<Tensor<'a>>, norm_weight: impl Into<Tensor<'a>>) -> Self {
+        Self {
+            a_log: a_log.into(),
+            norm_weight: norm_weight.into(),
+            conv_weight: None,
+            conv_bias: None,
+            dt_bias: None,
+            gate_bias: None,
+        }
+    }
+
+    /// The taps, `[C, W]`, which a shape with a convolution needs. Channels come in the order q, k,
+    /// v, and the last tap meets the newest input.
+    #[must_use]
+    pub fn with_conv_weight(self, conv_weight: impl Into<Tensor<'a>>) -> Self {
+        Self { conv_weight: Some(conv_weight.into()), ..self }
+    }
+
+    /// The convolution's bias, `[C]`.
+    #[must_use]
+    pub fn with_conv_bias(self, conv_bias: impl Into<Tensor<'a>>) -> Self {
+        Self { conv_bias: Some(conv_bias.into()), ..self }
+    }
+
+    /// The bias on g: `[H, K]` for KDA, `[H]` for Gated DeltaNet.
+    #[must_use]
+    pub fn with_dt_bias(self, dt_bias: impl Into<Tensor<'a>>) -> Self {
+        Self { dt_bias: Some(dt_bias.into()), ..self }
+    }
+
+    /// The bias on z, `[H, V]`: that of KDA's `g_b` projection, if the caller has not added it.
+    #[must_use]
+    pub fn with_gate_bias(self, gate_bias: impl Into<Tensor<'a>>) -> Self {
+        Self { gate_bias: Some(gate_bias.into()), ..self }
+    }
+
+    pub(super) fn check(&self, shape: &DeltaShape) -> Result<(), Error> {
+        let conv_weight = self.conv_weight.unwrap_or(Tensor::EMPTY);
+        let gated_len = if shape.gate() == Gate::None { 0 } else { shape.value_len() };
+        for (tensor, given, len) in [
+            ("a_log", Some(self.a_log), shape.value_heads()),
+            ("norm_weight", Some(self.norm_weight), shape.value_dim()),
+            ("conv_weight", Some(conv_weight), shape.channels() * shape.taps()),
+            ("conv_bias", self.conv_bias, shape.channels() * shape.taps().min(1)),
+            ("dt_bias", self.dt_bias, shape.decay_len()),
+            ("gate_bias", self.gate_bias, gated_len),
+        ] {
+            let Some(given) = given else { continue };
+            Error::check_length(tensor, len, given.len())?;
+            if let Some(index) = (0..len).find(|&index| !given.get(index).is_finite()) {
+                return Err(Error::NonFiniteWeight { tensor, index });
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes weights that passed `check`, as [`Layout`](deltastep_gpu::delta::Layout) lays them.
+    pub(super) fn upload(&self, shape: &DeltaShape, executor: &mut Executor) -> Result<(), Error> {
+        let (layout, region) = (shape.layout(), executor.plan.weights);
+        let taps = layout.taps as usize;
+        for (part, (count, first_channel)) in (0..).zip(shape.parts()) {
+            let strip = layout.strip(part, 0);
+            let (len, width) = (strip.len as usize, strip.width as usize);
+            let strips = Pieces { region, start: strip.weights, len: (taps + 1) * width, count };
+            executor.write(strips, |head, planes| {
+                for (i, channel) in (first_channel + head * len..).take(len).enumerate() {
+                    for age in 0..taps {
+                        let tap = (channel + 1) * taps - 1 - age;
+                        planes[age * width + i] = element(self.conv_weight, tap, 1.0);
+                    }
+                    planes[taps * width + i] = element(self.conv_bias, channel, 0.0);
+                }
+            })?;
+        }
+
+        let (key_dim, value_dim) = (shape.key_dim(), shape.value_dim());
+        let decays = shape.decay_len() / shape.value_heads();
+        let (start, len) = (layout.head_weights(0), layout.head_weights_len() as usize);
+        executor.write(
+            Pieces { region, start, len, count: shape.value_heads() },
+            |head, own| {
+                let (dt_bias, rest) = own.split_at_mut(layout.key_width() as usize);
+                let (gate_bias, a_log) = rest.split_at_mut(layout.value_width() as usize);
+                for (i, bias) in dt_bias[..key_dim].iter_mut().enumerate() {
+                    *bias = element(self.dt_bias, head * decays + i % decays, 0.0);
+                }
+                for (i, bias) in gate_bias[..value_dim].iter_mut().enumerate() {
+                    *bias = element(self.gate_bias, head * value_dim + i, 0.0);
+                }
+                a_log[0] = self.a_log.get(head);
+            },
+        )?;
+
+        let (start, len) = (layout.norm_weight(), layout.value_width() as usize);
+        executor.write(Pieces { region, start, len, count: 1 }, |_, norm| {
+            for (i, weight) in norm[..value_dim].iter_mut().enumerate() {
+                *weight = self.norm_weight.get(i);
+            }
+        })
+    }
+}
+
+/// An element of an optional tensor. An empty one counts as absent.
+fn element(tensor: Option<Tensor<'_>>, index: usize, absent: f32) -> f32 {
+    tensor.filter(|tensor| tensor.len() > 0).map_or(absent, |tensor| tensor.get(index))
+}

@@ -1,0 +1,75 @@
+//! Where the kernels run.
+
+use core::fmt;
+
+#[cfg(feature = "cuda")]
+use crate::{CudaOptions, Error, GpuInfo, cuda::Gpu};
+
+/// The CPU or one GPU. Both give the same bits.
+///
+/// Any number of ops, on any threads, can share a device. It displays as `cpu`, or in the form
+/// `cuda:0 (Orin)`.
+pub struct Device {
+    #[cfg(feature = "cuda")]
+    pub(crate) gpu: Option<Gpu>,
+    #[cfg(not(feature = "cuda"))]
+    _private: (),
+}
+
+impl Device {
+    /// The CPU executor, which runs the kernels on the calling thread.
+    pub const fn cpu() -> Self {
+        Self {
+            #[cfg(feature = "cuda")]
+            gpu: None,
+            #[cfg(not(feature = "cuda"))]
+            _private: (),
+        }
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Device {
+    /// Opens the driver and the GPU with this number.
+    ///
+    /// It uses the GPU's primary context, as the CUDA runtime, TensorRT and cust do, so their
+    /// streams and buffers work here. The calling thread's current context is left as it is.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverNotFound`], [`Error::MissingSymbol`], [`Error::NoSuchDevice`],
+    /// [`Error::UnsupportedGpu`] or [`Error::Driver`]. [`Device::cpu`] still works after each.
+    pub fn cuda(ordinal: usize) -> Result<Self, Error> {
+        Self::cuda_with(CudaOptions::new(ordinal))
+    }
+
+    /// [`Device::cuda`] with more choices.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Device::cuda`].
+    pub fn cuda_with(options: CudaOptions<'_>) -> Result<Self, Error> {
+        Ok(Self { gpu: Some(Gpu::open(&options)?) })
+    }
+
+    /// What the driver says of the GPU, or `None` for the CPU.
+    pub fn gpu(&self) -> Option<&GpuInfo> {
+        self.gpu.as_ref().map(|gpu| &gpu.info)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu() {
+            return write!(f, "cuda:{} ({})", gpu.ordinal, gpu.name());
+        }
+        f.write_str("cpu")
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

@@ -1,0 +1,279 @@
+//! Everything that can go wrong, with the numbers that put it right.
+
+use core::fmt;
+
+/// Why a call failed.
+///
+/// A call that is refused for its arguments has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A size in a shape or a capacity is outside its limits.
+    #[error("{what} is {value}, but must be from {min} to {max}")]
+    #[non_exhaustive]
+    Shape {
+        /// The size's name.
+        what: &'static str,
+        /// What was given.
+        value: usize,
+        /// The least that it may be.
+        min: usize,
+        /// The most that it may be.
+        max: usize,
+    },
+
+    /// The value heads cannot be shared out evenly among the key heads.
+    #[error("the {value_heads} value heads must be a multiple of the {key_heads} key heads")]
+    #[non_exhaustive]
+    HeadRatio {
+        /// Heads of q and k.
+        key_heads: usize,
+        /// Heads of v.
+        value_heads: usize,
+    },
+
+    /// A number in a shape makes no sense.
+    #[error("{what} is {value}, but must be {must_be}")]
+    #[non_exhaustive]
+    Setting {
+        /// The setting's name.
+        what: &'static str,
+        /// What was given.
+        value: f32,
+        /// What it may be.
+        must_be: &'static str,
+    },
+
+    /// A tensor has the wrong length. One that is left out has length 0.
+    #[error("`{tensor}` has {actual} elements, but needs {expected}")]
+    #[non_exhaustive]
+    Length {
+        /// The tensor's name.
+        tensor: &'static str,
+        /// The length that fits.
+        expected: usize,
+        /// The length that it has.
+        actual: usize,
+    },
+
+    /// A device tensor's rows overlap, or lie too far apart.
+    #[error("the row stride of `{tensor}` is {stride}, but must be from {min} to {max} elements")]
+    #[non_exhaustive]
+    RowStride {
+        /// The tensor's name.
+        tensor: &'static str,
+        /// What was given.
+        stride: usize,
+        /// The length of a row.
+        min: usize,
+        /// The largest stride.
+        max: usize,
+    },
+
+    /// A device tensor's address is null or misaligned.
+    #[error("`{tensor}` is at {address:#x}, but must be at a non-zero multiple of {align_bytes}")]
+    #[non_exhaustive]
+    Address {
+        /// The tensor's name.
+        tensor: &'static str,
+        /// What was given.
+        address: u64,
+        /// The size of an element.
+        align_bytes: usize,
+    },
+
+    /// A weight is NaN or infinite.
+    #[error("element {index} of `{tensor}` is not finite")]
+    #[non_exhaustive]
+    NonFiniteWeight {
+        /// The tensor's name.
+        tensor: &'static str,
+        /// The first such element.
+        index: usize,
+    },
+
+    /// The memory that was lent is less than the [`Footprint`](crate::Footprint).
+    #[error(
+        "the arena has {available_bytes} bytes, but needs {needed_bytes}: {} are missing",
+        needed_bytes.saturating_sub(*available_bytes)
+    )]
+    #[non_exhaustive]
+    ArenaTooSmall {
+        /// What this device needs.
+        needed_bytes: u64,
+        /// What was lent.
+        available_bytes: u64,
+    },
+
+    /// The [`Arena`](crate::Arena) is lent out.
+    #[error("the arena is in use; drop what holds it first")]
+    ArenaTaken,
+
+    /// A batch has more rows than the [`Capacity`](crate::Capacity).
+    #[error("the batch has {rows} rows, but the capacity is {max}")]
+    #[non_exhaustive]
+    BatchTooLarge {
+        /// What was given.
+        rows: usize,
+        /// The most that fit.
+        max: usize,
+    },
+
+    /// There is no such slot.
+    #[error("slot {slot} does not exist; there are {slots}, counted from 0")]
+    #[non_exhaustive]
+    SlotOutOfRange {
+        /// What was given.
+        slot: usize,
+        /// How many there are.
+        slots: usize,
+    },
+
+    /// A batch names a slot twice.
+    #[error("slot {slot} is named twice in one batch")]
+    #[non_exhaustive]
+    SlotRepeated {
+        /// That slot.
+        slot: usize,
+    },
+
+    /// A step met a NaN, an infinity or an overflow. The slots that failed keep their state and
+    /// their rows of the output are not written. The rest of the batch has stepped.
+    #[error(
+        "the step of slot {slot} met a value that is not finite, so the slot keeps its state \
+         ({failed} failed in the batch)"
+    )]
+    #[non_exhaustive]
+    NonFinite {
+        /// The first slot in the batch that failed.
+        slot: usize,
+        /// How many did.
+        failed: usize,
+    },
+
+    /// The GPU did not finish in time. The work goes on, and a late step still commits.
+    #[error("the GPU did not finish within {timeout_us} µs")]
+    #[non_exhaustive]
+    Timeout {
+        /// The time that it had.
+        timeout_us: u64,
+    },
+
+    /// Work that timed out is still running. Try again.
+    #[error("the GPU is still running work that timed out")]
+    Busy,
+
+    /// The call works on a GPU only.
+    #[error("this call needs a GPU, but the device is the CPU")]
+    NeedsGpu,
+
+    /// The CUDA driver's library cannot be opened.
+    #[error("the CUDA driver (libcuda.so.1) cannot be opened")]
+    DriverNotFound,
+
+    /// The driver lacks a function.
+    #[error("the CUDA driver lacks {name}; it must be of CUDA 11.4 or later")]
+    #[non_exhaustive]
+    MissingSymbol {
+        /// The function's name.
+        name: &'static str,
+    },
+
+    /// There is no GPU with this number.
+    #[error("there is no GPU {ordinal}; the driver has {count}, counted from 0")]
+    #[non_exhaustive]
+    NoSuchDevice {
+        /// What was asked for.
+        ordinal: usize,
+        /// How many there are.
+        count: usize,
+    },
+
+    /// No kernel image is old enough.
+    #[error("there are no kernels for sm_{architecture}; the oldest are for sm_{oldest}")]
+    #[non_exhaustive]
+    UnsupportedGpu {
+        /// The GPU's architecture, or the limit that was set on it.
+        architecture: u32,
+        /// The oldest that works.
+        oldest: u32,
+    },
+
+    /// The driver refuses even the oldest kernel image as too new.
+    #[error("the driver, of CUDA {driver}, cannot load PTX {ptx}; update it")]
+    #[non_exhaustive]
+    PtxTooNew {
+        /// The image's PTX version.
+        ptx: Version,
+        /// The CUDA version of the driver.
+        driver: Version,
+    },
+
+    /// The driver has no memory to give.
+    #[error("{call} cannot allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The driver's function.
+        call: &'static str,
+        /// What was asked for.
+        bytes: u64,
+    },
+
+    /// A driver call failed.
+    #[error("{call} failed with CUDA status {status}")]
+    #[non_exhaustive]
+    Driver {
+        /// The driver's function.
+        call: &'static str,
+        /// Its `CUresult`.
+        status: i32,
+    },
+}
+
+impl Error {
+    pub(crate) const fn check_range(
+        what: &'static str,
+        value: usize,
+        min: usize,
+        max: usize,
+    ) -> Result<(), Self> {
+        if min <= value && value <= max {
+            Ok(())
+        } else {
+            Err(Self::Shape { what, value, min, max })
+        }
+    }
+
+    pub(crate) fn check_length(
+        tensor: &'static str,
+        expected: usize,
+        actual: usize,
+    ) -> Result<(), Self> {
+        if actual == expected { Ok(()) } else { Err(Self::Length { tensor, expected, actual }) }
+    }
+}
+
+/// `?` for a `const fn`.
+macro_rules! attempt {
+    ($result:expr) => {
+        if let Err(error) = $result {
+            return Err(error);
+        }
+    };
+}
+pub(crate) use attempt;
+
+/// A version of CUDA or of PTX.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version {
+    /// 11 in 11.4.
+    pub major: u32,
+    /// 4 in 11.4.
+    pub minor: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}

@@ -1,0 +1,209 @@
+//! How much memory an op takes, and where each piece of it lies.
+//!
+//! One `const fn` does both, so the size of an arena and its use cannot disagree.
+
+use core::ops::Range;
+
+use deltastep_gpu::commit::Ledger;
+use deltastep_gpu::delta::MAX_BATCH;
+use deltastep_gpu::report::Report;
+use deltastep_gpu::simt::Span;
+
+use crate::Error;
+use crate::error::attempt;
+
+/// Every piece starts on a cache line of the GPU.
+pub(crate) const ALIGN: u64 = 128;
+
+/// Weights and state pass through pinned memory of this size on their way to and from a GPU.
+pub(crate) const STAGING_BYTES: u64 = 64 << 10;
+
+/// The most blocks in a launch: above what any GPU runs at once.
+pub(crate) const MAX_BLOCKS: u32 = 1024;
+
+/// How many sequences an op keeps the state of, and how many of them it steps at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Capacity {
+    pub(crate) slots: usize,
+    pub(crate) batch: usize,
+}
+
+impl Capacity {
+    /// One sequence.
+    pub const ONE: Self = Self::new(1, 1);
+
+    /// The most slots.
+    pub const MAX_SLOTS: usize = 1 << u16::BITS;
+
+    /// The most rows in a batch.
+    pub const MAX_BATCH: usize = MAX_BATCH;
+
+    /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
+    /// `batch` is at most `slots`.
+    pub const fn new(slots: usize, batch: usize) -> Self {
+        Self { slots, batch }
+    }
+
+    pub(crate) const fn check(&self) -> Result<(), Error> {
+        attempt!(Error::check_range("the number of slots", self.slots, 1, Self::MAX_SLOTS));
+        let max = if self.slots < Self::MAX_BATCH { self.slots } else { Self::MAX_BATCH };
+        Error::check_range("the size of a batch", self.batch, 1, max)
+    }
+}
+
+/// All the memory that an op takes. A size that does not fit in a `usize` is `usize::MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// An arena that is enough on any device. A GPU touches only `cuda_host_bytes` of it.
+    pub host_bytes: usize,
+    /// An arena that is enough on a GPU.
+    pub cuda_host_bytes: usize,
+    /// What a GPU allocates, in one piece. Without mapped memory it adds a copy of the mailbox,
+    /// which is less than `pinned_bytes`.
+    pub device_bytes: u64,
+    /// The pinned host memory that the driver allocates for a GPU, in one piece.
+    pub pinned_bytes: usize,
+    /// The part of `device_bytes` that holds both banks of all slots.
+    pub state_bytes: u64,
+}
+
+/// A piece of an allocation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Region {
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Region {
+    /// The piece of `bytes` that starts at the next cache line after this one.
+    pub const fn then(self, bytes: u64) -> Self {
+        Self { offset: self.end().next_multiple_of(ALIGN), bytes }
+    }
+
+    pub const fn first(bytes: u64) -> Self {
+        Self { offset: 0, bytes }
+    }
+
+    pub const fn end(self) -> u64 {
+        self.offset + self.bytes
+    }
+
+    /// Piece `index` of those of `bytes` each that make up this one.
+    pub const fn nth(self, index: usize, bytes: u64) -> Self {
+        Self { offset: self.offset + index as u64 * bytes, bytes }
+    }
+
+    /// For indexing an allocation that exists, and so fits in a `usize`.
+    pub const fn range(self) -> Range<usize> {
+        self.offset as usize..self.end() as usize
+    }
+
+    /// The kernel's view of it, in an allocation at `base`.
+    pub const fn span<T: Copy>(self, base: u64) -> Span<T> {
+        Span::new(base + self.offset, self.bytes / size_of::<T>() as u64)
+    }
+}
+
+/// What an op needs, whatever its capacity.
+pub(crate) struct Needs {
+    pub weights_bytes: u64,
+    pub bank_bytes: u64,
+    /// The inputs of one row, as f32.
+    pub input_bytes: u64,
+    pub input_count: u64,
+    /// The output of one row, as f32.
+    pub output_bytes: u64,
+    pub jobs_per_row: u32,
+    /// For one block on the CPU executor.
+    pub workspace_bytes: u64,
+}
+
+/// The pieces of an op's three allocations.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    // Device memory.
+    pub ledgers: Region,
+    pub weights: Region,
+    pub banks: Region,
+
+    // The mailbox. What the device writes comes first, so that one copy can fetch it.
+    pub receipts: Region,
+    pub failures: Region,
+    pub output: Region,
+    pub inputs: Region,
+
+    // The arena. A GPU uses the first piece only; the CPU keeps the other two allocations here.
+    /// A bit for each slot, to find one that a batch names twice.
+    pub marks: Region,
+    pub workspace: Region,
+    pub cpu_mailbox: Region,
+    pub cpu_memory: Region,
+}
+
+impl Plan {
+    pub const LEDGER_BYTES: u64 = Ledger::WORDS as u64 * 8;
+
+    /// `capacity` has been checked.
+    pub const fn new(needs: &Needs, capacity: Capacity) -> Self {
+        let (slots, batch) = (capacity.slots as u64, capacity.batch as u64);
+        let ledgers = Region::first(slots * Self::LEDGER_BYTES);
+        let weights = ledgers.then(needs.weights_bytes);
+        let banks = weights.then(slots * 2 * needs.bank_bytes);
+
+        let jobs = batch * needs.jobs_per_row as u64;
+        let receipts =
+            Region::first(8 * if jobs < MAX_BLOCKS as u64 { jobs } else { MAX_BLOCKS as u64 });
+        let failures = receipts.then(8 * batch);
+        let output = failures.then(batch * needs.output_bytes);
+        let inputs = output.then(batch * needs.input_bytes + needs.input_count * ALIGN);
+
+        let marks = Region::first(slots.div_ceil(8));
+        let workspace = marks.then(needs.workspace_bytes);
+        let cpu_mailbox = workspace.then(inputs.end());
+        let cpu_memory = cpu_mailbox.then(banks.end());
+        Self {
+            ledgers,
+            weights,
+            banks,
+            receipts,
+            failures,
+            output,
+            inputs,
+            marks,
+            workspace,
+            cpu_mailbox,
+            cpu_memory,
+        }
+    }
+
+    /// The arena on the CPU, with room to align it.
+    pub const fn host_bytes(&self) -> u64 {
+        self.cpu_memory.end() + ALIGN - 1
+    }
+
+    /// Follows the mailbox in pinned memory.
+    pub const fn staging(&self) -> Region {
+        self.inputs.then(STAGING_BYTES)
+    }
+
+    pub const fn footprint(&self) -> Footprint {
+        Footprint {
+            host_bytes: saturate(self.host_bytes()),
+            cuda_host_bytes: saturate(self.marks.bytes),
+            device_bytes: self.banks.end(),
+            pinned_bytes: saturate(self.staging().end()),
+            state_bytes: self.banks.bytes,
+        }
+    }
+
+    /// Where launch number `sequence` reports, in the mailbox at `mailbox`.
+    pub const fn report(&self, mailbox: u64, sequence: u64) -> Report {
+        let (failures, receipts) = (self.failures.span(mailbox), self.receipts.span(mailbox));
+        Report { sequence, failures, receipts }
+    }
+}
+
+pub(crate) const fn saturate(bytes: u64) -> usize {
+    if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
+}

@@ -1,0 +1,115 @@
+//! Borrowed slices of any of the three element types.
+
+use deltastep_gpu::simt;
+use half::{bf16, f16};
+
+/// How the elements of a tensor are stored. Arithmetic is always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dtype {
+    /// `f32`.
+    F32,
+    /// [`bf16`].
+    Bf16,
+    /// [`f16`](struct@f16).
+    F16,
+}
+
+impl Dtype {
+    /// The size of an element.
+    pub const fn bytes(self) -> usize {
+        self.for_kernel().bytes() as usize
+    }
+
+    pub(crate) const fn for_kernel(self) -> simt::Dtype {
+        match self {
+            Self::F32 => simt::Dtype::F32,
+            Self::Bf16 => simt::Dtype::Bf16,
+            Self::F16 => simt::Dtype::F16,
+        }
+    }
+}
+
+mod sealed {
+    pub trait Sealed: bytemuck::Pod {}
+}
+
+/// A type that tensors are made of: `f32`, [`bf16`] or [`f16`](struct@f16).
+pub trait Element: sealed::Sealed {
+    /// Its name at run time.
+    const DTYPE: Dtype;
+}
+
+macro_rules! elements {
+    ($($element:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $element {}
+
+        impl Element for $element {
+            const DTYPE: Dtype = Dtype::$dtype;
+        }
+    )*};
+}
+
+elements!(f32 => F32, bf16 => Bf16, f16 => F16);
+
+/// A slice to read, in row-major order. Made from a reference to a slice or an array.
+#[derive(Clone, Copy, Debug)]
+pub struct Tensor<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) dtype: Dtype,
+}
+
+impl Tensor<'_> {
+    pub(crate) const EMPTY: Self = Self { bytes: &[], dtype: Dtype::F32 };
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.bytes()
+    }
+
+    /// One element as f32, which is exact.
+    pub(crate) fn get(&self, index: usize) -> f32 {
+        let element = &self.bytes[index * self.dtype.bytes()..][..self.dtype.bytes()];
+        match self.dtype {
+            Dtype::F32 => bytemuck::pod_read_unaligned(element),
+            Dtype::Bf16 => bytemuck::pod_read_unaligned::<bf16>(element).to_f32(),
+            Dtype::F16 => bytemuck::pod_read_unaligned::<f16>(element).to_f32(),
+        }
+    }
+}
+
+impl<'a, E: Element> From<&'a [E]> for Tensor<'a> {
+    fn from(slice: &'a [E]) -> Self {
+        Self { bytes: bytemuck::cast_slice(slice), dtype: E::DTYPE }
+    }
+}
+
+impl<'a, E: Element, const N: usize> From<&'a [E; N]> for Tensor<'a> {
+    fn from(array: &'a [E; N]) -> Self {
+        array.as_slice().into()
+    }
+}
+
+/// A slice to write, in row-major order. Results are rounded to its type, to nearest even.
+#[derive(Debug)]
+pub struct TensorMut<'a> {
+    pub(crate) bytes: &'a mut [u8],
+    pub(crate) dtype: Dtype,
+}
+
+impl TensorMut<'_> {
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.bytes()
+    }
+}
+
+impl<'a, E: Element> From<&'a mut [E]> for TensorMut<'a> {
+    fn from(slice: &'a mut [E]) -> Self {
+        Self { bytes: bytemuck::cast_slice_mut(slice), dtype: E::DTYPE }
+    }
+}
+
+impl<'a, E: Element, const N: usize> From<&'a mut [E; N]> for TensorMut<'a> {
+    fn from(array: &'a mut [E; N]) -> Self {
+        array.as_mut_slice().into()
+    }
+}
