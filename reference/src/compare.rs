@@ -37,21 +37,14 @@ impl fmt::Display for Mismatch {
             Self::Length { actual, expected } => {
                 write!(f, "{actual} elements where {expected} were expected")
             }
-            Self::NonFinite {
-                index,
-                actual,
-                expected,
-            } => {
+            Self::NonFinite { index, actual, expected } => {
                 write!(
                     f,
                     "element {index} is {actual} where {expected} was expected; both must be finite"
                 )
             }
             Self::TooFar { error, tolerance } => {
-                write!(
-                    f,
-                    "relative L2 error {error:.2e} is above the tolerance of {tolerance:e}"
-                )
+                write!(f, "relative L2 error {error:.2e} is above the tolerance of {tolerance:e}")
             }
         }
     }
@@ -78,19 +71,12 @@ impl Comparison {
         E: Copy + Into<f64>,
     {
         if actual.len() != expected.len() {
-            return Err(Mismatch::Length {
-                actual: actual.len(),
-                expected: expected.len(),
-            });
+            return Err(Mismatch::Length { actual: actual.len(), expected: expected.len() });
         }
         for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
             let (actual, expected): (f64, f64) = (actual.into(), expected.into());
             if !actual.is_finite() || !expected.is_finite() {
-                return Err(Mismatch::NonFinite {
-                    index,
-                    actual,
-                    expected,
-                });
+                return Err(Mismatch::NonFinite { index, actual, expected });
             }
             self.error_squared += (actual - expected) * (actual - expected);
             self.norm_squared += expected * expected;
@@ -105,19 +91,11 @@ impl Comparison {
     /// [`Mismatch::TooFar`]. Nothing passes a tolerance of NaN.
     pub fn check(&self, tolerance: f64) -> Result<f64, Mismatch> {
         let error = self.error();
-        if error <= tolerance {
-            Ok(error)
-        } else {
-            Err(Mismatch::TooFar { error, tolerance })
-        }
+        if error <= tolerance { Ok(error) } else { Err(Mismatch::TooFar { error, tolerance }) }
     }
 
     fn error(&self) -> f64 {
-        let scale = if self.norm_squared > 0.0 {
-            self.norm_squared
-        } else {
-            1.0
-        };
+        let scale = if self.norm_squared > 0.0 { self.norm_squared } else { 1.0 };
         (self.error_squared / scale).sqrt()
     }
 }
@@ -191,10 +169,7 @@ mod tests {
 
     #[test]
     fn a_matching_prefix_is_not_a_match() {
-        let mismatch = Mismatch::Length {
-            actual: 1,
-            expected: 2,
-        };
+        let mismatch = Mismatch::Length { actual: 1, expected: 2 };
         assert_eq!(check(&[1.0], &[1.0, 2.0], 1.0), Err(mismatch));
     }
 

@@ -32,9 +32,7 @@ impl Rng {
     /// results differ between platforms.
     pub fn uniform(&mut self, len: usize, low: f32, high: f32) -> Vec<f32> {
         let step = (high - low) / UNIT_STEPS as f32;
-        (0..len)
-            .map(|_| low + self.below(UNIT_STEPS as usize) as f32 * step)
-            .collect()
+        (0..len).map(|_| low + self.below(UNIT_STEPS as usize) as f32 * step).collect()
     }
 }
 

@@ -66,11 +66,7 @@ impl Config {
 
     /// GDN with square heads, four taps, a SiLU gate and an epsilon of 1e-5.
     pub const fn gdn(heads: usize, head_dim: usize) -> Self {
-        Self {
-            rule: Rule::Gdn,
-            gate: Gate::Silu,
-            ..Self::kda(heads, head_dim)
-        }
+        Self { rule: Rule::Gdn, gate: Gate::Silu, ..Self::kda(heads, head_dim) }
     }
 
     /// Shares each of `key_heads` among several value heads.
@@ -95,10 +91,7 @@ impl Config {
 
     /// Makes the rule [`Rule::BoundedKda`].
     pub const fn with_lower_bound(self, lower_bound: f32) -> Self {
-        Self {
-            rule: Rule::BoundedKda(lower_bound),
-            ..self
-        }
+        Self { rule: Rule::BoundedKda(lower_bound), ..self }
     }
 
     /// Sets the output gate.
@@ -108,10 +101,7 @@ impl Config {
 
     /// Doubles β.
     pub const fn with_negative_eigenvalues(self) -> Self {
-        Self {
-            negative_eigenvalues: true,
-            ..self
-        }
+        Self { negative_eigenvalues: true, ..self }
     }
 
     /// Sets the epsilon of the output's RMSNorm.

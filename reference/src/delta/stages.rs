@@ -49,22 +49,14 @@ pub fn update_state(
     beta: f64,
 ) -> Vec<f64> {
     let (key_dim, value_dim) = (k.len(), v.len());
-    assert_eq!(
-        (q.len(), decay.len()),
-        (key_dim, key_dim),
-        "lengths of q and decay"
-    );
+    assert_eq!((q.len(), decay.len()), (key_dim, key_dim), "lengths of q and decay");
     assert_eq!(state.len(), key_dim * value_dim, "length of the state");
 
     for (row, a) in state.chunks_mut(value_dim).zip(decay) {
         row.iter_mut().for_each(|s| *s *= a);
     }
     let recalled = read(state, k, value_dim);
-    let u: Vec<f64> = v
-        .iter()
-        .zip(recalled)
-        .map(|(v, recalled)| beta * (v - recalled))
-        .collect();
+    let u: Vec<f64> = v.iter().zip(recalled).map(|(v, recalled)| beta * (v - recalled)).collect();
     for (row, k) in state.chunks_mut(value_dim).zip(k) {
         row.iter_mut().zip(&u).for_each(|(s, u)| *s += k * u);
     }
@@ -92,9 +84,7 @@ pub fn gated_rms_norm(o: &[f64], weight: &[f64], eps: f64, gate: Gate, z: &[f64]
         Gate::Sigmoid => sigmoid(z[j]),
         Gate::Silu => silu(z[j]),
     };
-    (0..o.len())
-        .map(|j| o[j] / rms * weight[j] * gate_at(j))
-        .collect()
+    (0..o.len()).map(|j| o[j] / rms * weight[j] * gate_at(j)).collect()
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -133,11 +123,9 @@ mod tests {
 
     #[test]
     fn each_rule_has_its_own_decay() {
-        for (rule, expected) in [
-            (Rule::Kda, 0.2689414),
-            (Rule::Gdn, 0.2689414),
-            (Rule::BoundedKda(-5.0), 0.0258539),
-        ] {
+        for (rule, expected) in
+            [(Rule::Kda, 0.2689414), (Rule::Gdn, 0.2689414), (Rule::BoundedKda(-5.0), 0.0258539)]
+        {
             check(&[log_decay(rule, 0.0, 1.0).exp()], &[expected], 2e-6).unwrap();
         }
     }
@@ -146,12 +134,7 @@ mod tests {
     fn the_rate_scales_softplus_from_outside_and_the_bounded_sigmoid_from_inside() {
         let a_log = 2f64.ln();
         check(&[log_decay(Rule::Kda, a_log, 1.0)], &[-2.6265234], 1e-7).unwrap();
-        check(
-            &[log_decay(Rule::BoundedKda(-5.0), a_log, 1.0)],
-            &[-4.4039854],
-            1e-7,
-        )
-        .unwrap();
+        check(&[log_decay(Rule::BoundedKda(-5.0), a_log, 1.0)], &[-4.4039854], 1e-7).unwrap();
     }
 
     #[test]
@@ -183,11 +166,7 @@ mod tests {
     fn the_gate_multiplies_after_the_norm() {
         // mean(o²) + eps = 16, and σ(ln 3) = 3/4.
         let z = 3f64.ln();
-        for (gate, factor) in [
-            (Gate::None, 1.0),
-            (Gate::Sigmoid, 0.75),
-            (Gate::Silu, 0.75 * z),
-        ] {
+        for (gate, factor) in [(Gate::None, 1.0), (Gate::Sigmoid, 0.75), (Gate::Silu, 0.75 * z)] {
             let output = gated_rms_norm(&[3.0, 4.0], &[2.0, 3.0], 3.5, gate, &[z, z]);
             check(&output, &[1.5 * factor, 3.0 * factor], 1e-12).unwrap();
         }

@@ -127,9 +127,6 @@ pub struct State {
 impl State {
     /// The state before the first token.
     pub fn zero(config: &Config) -> Self {
-        Self {
-            recurrent: vec![0.0; config.state_len()],
-            conv: vec![0.0; config.conv_state_len()],
-        }
+        Self { recurrent: vec![0.0; config.state_len()], conv: vec![0.0; config.conv_state_len()] }
     }
 }

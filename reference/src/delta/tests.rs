@@ -5,10 +5,7 @@ use crate::{Digest, Rng, check};
 
 fn seeded(config: &Config) -> (Weights, Inputs) {
     let mut rng = Rng::new(1);
-    (
-        Weights::seeded(config, &mut rng),
-        Inputs::seeded(config, &mut rng),
-    )
+    (Weights::seeded(config, &mut rng), Inputs::seeded(config, &mut rng))
 }
 
 /// Two tokens, since the decay of a zero state shows nothing.
@@ -25,11 +22,7 @@ fn consecutive_value_heads_share_a_key_head() {
         .without_convolution()
         .with_gate(Gate::None)
         .with_norm_eps(1e-6);
-    let weights = Weights {
-        a_log: vec![0.0; 4],
-        norm_weight: vec![1.0],
-        ..Weights::default()
-    };
+    let weights = Weights { a_log: vec![0.0; 4], norm_weight: vec![1.0], ..Weights::default() };
     let inputs = Inputs {
         q: vec![1.0, -1.0],
         k: vec![1.0; 2],
@@ -61,10 +54,7 @@ fn no_convolution_is_a_single_tap_of_one() {
     let expected = second_output(&config, &weights, &inputs);
 
     weights.conv_weight = Some(vec![1.0; config.channels()]);
-    assert_eq!(
-        second_output(&config.with_taps(1), &weights, &inputs),
-        expected
-    );
+    assert_eq!(second_output(&config.with_taps(1), &weights, &inputs), expected);
 }
 
 #[test]
@@ -81,10 +71,7 @@ fn each_bias_is_added_before_its_activation() {
     add(&mut inputs.k, &conv_bias[6..12]);
     add(&mut inputs.v, &conv_bias[12..]);
     add(&mut inputs.g, &weights.dt_bias.take().unwrap());
-    add(
-        inputs.z.as_mut().unwrap(),
-        &weights.gate_bias.take().unwrap(),
-    );
+    add(inputs.z.as_mut().unwrap(), &weights.gate_bias.take().unwrap());
     check(&second_output(&config, &weights, &inputs), &expected, 1e-6).unwrap();
 }
 
@@ -125,28 +112,11 @@ fn a_tensor_that_is_too_long_is_refused() {
 #[test]
 fn seeded_tensors_keep_their_bits() {
     let (weights, inputs) = seeded(&Config::kda(2, 3));
-    let Weights {
-        conv_weight,
-        conv_bias,
-        a_log,
-        dt_bias,
-        norm_weight,
-        gate_bias,
-    } = weights;
-    let Inputs {
-        q,
-        k,
-        v,
-        g,
-        beta,
-        z,
-    } = inputs;
+    let Weights { conv_weight, conv_bias, a_log, dt_bias, norm_weight, gate_bias } = weights;
+    let Inputs { q, k, v, g, beta, z } = inputs;
     let optional = [conv_weight, conv_bias, dt_bias, gate_bias, z].map(Option::unwrap);
     let mut digest = Digest::new();
-    for tensor in [a_log, norm_weight, q, k, v, g, beta]
-        .iter()
-        .chain(&optional)
-    {
+    for tensor in [a_log, norm_weight, q, k, v, g, beta].iter().chain(&optional) {
         digest.update(tensor);
     }
     assert_eq!(digest.to_string(), "a8956605019e09c4");
