@@ -1,1 +1,25 @@
-//! What the benchmark's Python harness calls.
+//! deltastep's public API as C functions, for the benchmark's Python harness.
+//!
+//! `bench/harness/shim.py` is the only caller, and mirrors the signatures and `repr(C)` types here.
+//! Every function returns null, or the text of an error that lasts until the thread's next error.
+//! Loops that time the host run on this side, so that no Python is inside a sample.
+
+#![allow(unsafe_code, reason = "the whole crate is a C interface")]
+
+mod empty_launch;
+mod exports;
+mod layer;
+
+use std::time::Instant;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Times one call of `work` for each sample.
+fn time_each(samples_us: &mut [f64], mut work: impl FnMut() -> Result<()>) -> Result<()> {
+    for sample_us in samples_us {
+        let start = Instant::now();
+        work()?;
+        *sample_us = start.elapsed().as_secs_f64() * 1e6;
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! The exported functions. References stand for pointers that the harness never leaves null.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_void};
+use std::{ptr, slice};
+
+use deltastep::{CudaOptions, Device};
+
+use crate::layer::{Layer, Shape, Token, Weights};
+use crate::{Result, empty_launch};
+
+/// Null, or the text of an error.
+type Status = *const c_char;
+
+fn status(work: impl FnOnce() -> Result<()>) -> Status {
+    thread_local! {
+        static LAST_ERROR: RefCell<CString> = RefCell::default();
+    }
+    let Err(error) = work() else {
+        return ptr::null();
+    };
+    LAST_ERROR.with_borrow_mut(|text| {
+        *text = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
+        text.as_ptr()
+    })
+}
+
+/// Gives the bytes of both banks, and of all device, pinned and arena memory.
+#[unsafe(no_mangle)]
+extern "C" fn bench_footprint(shape: &Shape, bytes: &mut [u64; 4]) -> Status {
+    status(|| {
+        let footprint = shape.footprint()?;
+        *bytes = [
+            footprint.state_bytes,
+            footprint.device_bytes,
+            footprint.pinned_bytes as u64,
+            footprint.cuda_host_bytes as u64,
+        ];
+        Ok(())
+    })
+}
+
+/// Opens the first GPU for the rest of the process. A `max_architecture` of 0 sets no limit.
+#[unsafe(no_mangle)]
+extern "C" fn bench_device_open(max_architecture: u32, device: &mut *const Device) -> Status {
+    status(|| {
+        let options = match max_architecture {
+            0 => CudaOptions::new(0),
+            limit => CudaOptions::new(0).with_max_architecture(limit),
+        };
+        *device = Box::leak(Box::new(Device::cuda_with(options)?));
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for [`Layer::new`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_layer_new(
+    device: &'static Device,
+    shape: &Shape,
+    conv_weight: *const f32,
+    a_log: *const f32,
+    dt_bias: *const f32,
+    norm_weight: *const f32,
+    layer: &mut *mut Layer,
+) -> Status {
+    status(|| {
+        let weights = Weights { conv_weight, a_log, dt_bias, norm_weight };
+        // SAFETY: the caller's promise.
+        *layer = Box::into_raw(Box::new(unsafe { Layer::new(device, *shape, &weights) }?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_layer_free(layer: Box<Layer>) -> Status {
+    drop(layer);
+    ptr::null()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_layer_architecture(layer: &Layer, architecture: &mut u32) -> Status {
+    status(|| {
+        *architecture = layer.step.kernel_architecture().ok_or("the layer is not on a GPU")?;
+        Ok(())
+    })
+}
+
+/// A limit of 0 gives the layer the whole card.
+#[unsafe(no_mangle)]
+extern "C" fn bench_layer_set_sm_limit(layer: &mut Layer, sms: usize) -> Status {
+    status(|| Ok(layer.step.set_sm_limit((sms > 0).then_some(sms))?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_layer_reset(layer: &mut Layer) -> Status {
+    status(|| layer.reset())
+}
+
+/// # Safety
+/// As for [`Layer::read_state`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_layer_read_state(
+    layer: &mut Layer,
+    slot: usize,
+    state: *mut f32,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe { layer.read_state(slot, state) })
+}
+
+/// # Safety
+/// As for [`Layer::enqueue`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_layer_enqueue(
+    layer: &mut Layer,
+    stream: *mut c_void,
+    token: &Token,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe { layer.enqueue(stream, token) })
+}
+
+/// # Safety
+/// As for [`Layer::sms_used`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_layer_sms_used(
+    layer: &mut Layer,
+    token: &Token,
+    sms: &mut usize,
+) -> Status {
+    status(|| {
+        // SAFETY: the caller's promise.
+        *sms = unsafe { layer.sms_used(token) }?;
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for [`Layer::round_trips`], and `samples_us` has `count` elements.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_layer_round_trips(
+    layer: &mut Layer,
+    token: &Token,
+    count: usize,
+    samples_us: *mut f64,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe { layer.round_trips(token, slice::from_raw_parts_mut(samples_us, count)) })
+}
+
+/// # Safety
+/// `samples_us` has `count` elements.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_empty_round_trips(count: usize, samples_us: *mut f64) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| empty_launch::round_trips(unsafe { slice::from_raw_parts_mut(samples_us, count) }))
+}
