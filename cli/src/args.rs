@@ -1,0 +1,74 @@
+//! The command line's grammar.
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::device::DeviceChoice;
+use crate::{doctor, latency, replay};
+
+/// Latency tests, replays and board checks for deltastep. Without a command, runs `latency`.
+#[derive(Parser)]
+#[command(
+    name = "deltastep",
+    version,
+    after_help = "Exit status: 0 done, 1 a check failed, 2 bad input or no such device."
+)]
+struct Cli {
+    /// Where to run; auto takes the first GPU if there is one, else the CPU
+    #[arg(long, global = true, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
+    device: DeviceChoice,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten, next_help_heading = "Options without a command, as for latency")]
+    latency: latency::Args,
+}
+
+/// What to do.
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check the KDA step's results, then time it
+    Latency(latency::Args),
+    /// Run recorded tensors through the fused step, token by token
+    Replay(replay::Args),
+    /// Hold every op against the f64 reference and, on a GPU, against the CPU's bits
+    Selftest,
+    /// Report the board, driver and settings that affect latency, and what to change
+    Doctor(doctor::Args),
+}
+
+/// Reads the process's arguments. On `--help` or a mistake, prints and exits.
+pub fn parse() -> (DeviceChoice, Command) {
+    let mut grammar = Cli::command();
+    let matches = grammar.get_matches_mut();
+    if let Some(message) = misplaced_option(&grammar, &matches) {
+        grammar.error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    (cli.device, cli.command.unwrap_or(Command::Latency(cli.latency)))
+}
+
+/// Finds an option of the bare command in front of a subcommand, where it would have no effect.
+///
+/// clap's `args_conflicts_with_subcommands` would refuse `--device` there too.
+fn misplaced_option(grammar: &clap::Command, matches: &ArgMatches) -> Option<String> {
+    let command = matches.subcommand_name()?;
+    let option = grammar.get_arguments().find(|option| {
+        !option.is_global_set()
+            && matches.ids().any(|id| id == option.get_id())
+            && matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+    })?;
+    Some(format!("'{option}' stands before '{command}'; a command's options go after it"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,143 @@
+//! Reading and writing safetensors files, with messages that say what is wrong with one.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use deltastep::Dtype;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype as StoredDtype, SafeTensorError, SafeTensors};
+
+use crate::failure::Failure;
+use crate::memory;
+use crate::values::Values;
+
+/// A file opens with the length of its JSON header, in this many bytes.
+const LENGTH_BYTES: usize = 8;
+
+/// The contents of a safetensors file. Sorted, so that a file always gets the same message.
+pub struct Archive<'a> {
+    pub metadata: BTreeMap<String, String>,
+    tensors: BTreeMap<String, TensorView<'a>>,
+}
+
+/// Reads a whole regular file.
+pub fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    let unreadable = |error| Failure::Input(format!("cannot be read: {error}"));
+    let metadata = fs::metadata(path).map_err(unreadable)?;
+    // A pipe or a device might never end.
+    if !metadata.is_file() {
+        return Err(Failure::Input("is not a regular file".into()));
+    }
+    let mut bytes = memory::reserve(usize::try_from(metadata.len()).unwrap_or(usize::MAX))?;
+    File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).map_err(unreadable)?;
+    Ok(bytes)
+}
+
+/// The bytes of a file that holds these f32 tensors, each a name, a shape and values.
+pub fn serialize(tensors: &[(&str, &[usize], &[f32])]) -> Result<Vec<u8>, Failure> {
+    let unserializable = |error| Failure::Input(format!("cannot store the results: {error}"));
+    let mut data = Vec::new();
+    for (_, _, values) in tensors {
+        let mut bytes = memory::reserve(size_of_val(*values))?;
+        bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+        data.push(bytes);
+    }
+    let mut views = Vec::new();
+    for (&(name, shape, _), bytes) in tensors.iter().zip(&data) {
+        views.push((
+            name,
+            TensorView::new(StoredDtype::F32, shape.to_vec(), bytes).map_err(unserializable)?,
+        ));
+    }
+    safetensors::serialize(views, None).map_err(unserializable)
+}
+
+impl<'a> Archive<'a> {
+    /// Checks that the header is sound and describes exactly the data that follows it.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Failure> {
+        let damaged = |error| Failure::Input(explain(bytes, error));
+        let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+        Ok(Self {
+            metadata: header.metadata().clone().into_iter().flatten().collect(),
+            tensors: SafeTensors::deserialize(bytes)
+                .map_err(damaged)?
+                .tensors()
+                .into_iter()
+                .collect(),
+        })
+    }
+
+    /// The names of all tensors.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str)
+    }
+
+    /// The sizes of a tensor that must be there with N dimensions, which `layout` names.
+    pub fn sizes<const N: usize>(&self, name: &str, layout: &str) -> Result<[usize; N], Failure> {
+        let shape = self.tensors.get(name).ok_or_else(|| missing(name, layout))?.shape();
+        shape.try_into().map_err(|_| {
+            Failure::Input(format!("tensor `{name}` has shape {shape:?}, but must be {layout}"))
+        })
+    }
+
+    /// A tensor that must be there, in this shape.
+    pub fn required(&self, name: &str, layout: &str, shape: &[usize]) -> Result<Values, Failure> {
+        self.optional(name, layout, shape)?.ok_or_else(|| missing(name, layout))
+    }
+
+    /// A tensor that must have this shape if it is there.
+    pub fn optional(
+        &self,
+        name: &str,
+        layout: &str,
+        shape: &[usize],
+    ) -> Result<Option<Values>, Failure> {
+        let Some(view) = self.tensors.get(name) else {
+            return Ok(None);
+        };
+        if view.shape() != shape {
+            return Err(Failure::Input(format!(
+                "tensor `{name}` has shape {:?}, but must be {layout} = {shape:?}",
+                view.shape()
+            )));
+        }
+        let dtype = match view.dtype() {
+            StoredDtype::F32 => Dtype::F32,
+            StoredDtype::BF16 => Dtype::Bf16,
+            StoredDtype::F16 => Dtype::F16,
+            other => {
+                return Err(Failure::Input(format!(
+                    "tensor `{name}` has type {other}, but must be F32, BF16 or F16"
+                )));
+            }
+        };
+        let mut values = Values::with_capacity(dtype, shape.iter().product())?;
+        values.extend_from_le_bytes(view.data());
+        Ok(Some(values))
+    }
+}
+
+fn missing(name: &str, layout: &str) -> Failure {
+    Failure::Input(format!("tensor `{name}` {layout} is missing"))
+}
+
+fn explain(bytes: &[u8], error: SafeTensorError) -> String {
+    let len = bytes.len();
+    match error {
+        _ if bytes.is_empty() => "is empty".into(),
+        _ if bytes.get(LENGTH_BYTES).is_some_and(|&first| first != b'{') => {
+            "is not a safetensors file".into()
+        }
+        SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
+            format!("is cut off inside its header, after {len} bytes")
+        }
+        SafeTensorError::MetadataIncompleteBuffer => {
+            format!(
+                "is cut off or has extra bytes: its {len} bytes are not what its header describes"
+            )
+        }
+        error => format!("has a damaged safetensors header: {error}"),
+    }
+}

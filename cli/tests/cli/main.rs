@@ -1,0 +1,14 @@
+//! Tests of the `deltastep` binary, run as a user or a script would run it.
+//!
+//! They need no checkout at run time, so they can be copied to a machine with a GPU: fixtures are
+//! embedded, and `DELTASTEP_BIN` overrides the binary's path.
+
+mod case_file;
+mod doctor;
+mod latency;
+mod replay;
+mod replay_bad_input;
+mod replay_out;
+mod run;
+mod selftest;
+mod usage;

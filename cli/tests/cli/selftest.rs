@@ -1,0 +1,31 @@
+//! `selftest`.
+
+use std::collections::HashSet;
+
+use crate::run::{Run, run};
+
+/// The digest of each row that passed.
+fn digests(run: &Run) -> Vec<&str> {
+    let rows = run.stdout.lines().filter(|line| line.starts_with("ok "));
+    rows.map(|row| row.split_whitespace().nth(2).unwrap()).collect()
+}
+
+#[test]
+fn every_row_passes_on_the_cpu_with_a_digest_of_its_own() {
+    let run = run("selftest --device cpu").exits(0);
+    let distinct: HashSet<_> = digests(&run).into_iter().collect();
+    assert_eq!(run.field("device"), "cpu");
+    assert!(distinct.len() >= 20);
+    assert!(
+        run.stdout.ends_with(&format!("all {} cases match the f64 reference\n", distinct.len()))
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_row_passes_on_the_gpu_with_the_digest_of_the_cpu() {
+    let gpu = run("selftest --device cuda").exits(0);
+    assert!(gpu.field("device").starts_with("cuda:0"));
+    assert!(gpu.stdout.ends_with("and the CPU's bits\n"));
+    assert_eq!(digests(&gpu), digests(&run("selftest --device cpu")));
+}
