@@ -1,20 +1,19 @@
 //! Reading and writing safetensors files, with messages that say what is wrong with one.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
 use deltastep::Dtype;
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype as StoredDtype, SafeTensorError, SafeTensors};
+use safetensors::tensor::{Metadata, TensorView};
+use safetensors::{Dtype as StoredDtype, SafeTensors};
 
 use crate::failure::Failure;
 use crate::memory;
 use crate::values::Values;
-
-/// A file opens with the length of its JSON header, in this many bytes.
-const LENGTH_BYTES: usize = 8;
 
 /// The contents of a safetensors file. Sorted, so that a file always gets the same message.
 pub struct Archive<'a> {
@@ -57,15 +56,12 @@ pub fn serialize(tensors: &[(&str, &[usize], &[f32])]) -> Result<Vec<u8>, Failur
 impl<'a> Archive<'a> {
     /// Checks that the header is sound and describes exactly the data that follows it.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Failure> {
-        let damaged = |error| Failure::Input(explain(bytes, error));
-        let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+        let header = header(bytes).map_err(Failure::Input)?;
+        let file =
+            SafeTensors::deserialize(bytes).map_err(|error| Failure::Input(damaged(error)))?;
         Ok(Self {
             metadata: header.metadata().clone().into_iter().flatten().collect(),
-            tensors: SafeTensors::deserialize(bytes)
-                .map_err(damaged)?
-                .tensors()
-                .into_iter()
-                .collect(),
+            tensors: file.tensors().into_iter().collect(),
         })
     }
 
@@ -123,21 +119,33 @@ fn missing(name: &str, layout: &str) -> Failure {
     Failure::Input(format!("tensor `{name}` {layout} is missing"))
 }
 
-fn explain(bytes: &[u8], error: SafeTensorError) -> String {
-    let len = bytes.len();
-    match error {
-        _ if bytes.is_empty() => "is empty".into(),
-        _ if bytes.get(LENGTH_BYTES).is_some_and(|&first| first != b'{') => {
-            "is not a safetensors file".into()
-        }
-        SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
-            format!("is cut off inside its header, after {len} bytes")
-        }
-        SafeTensorError::MetadataIncompleteBuffer => {
-            format!(
-                "is cut off or has extra bytes: its {len} bytes are not what its header describes"
-            )
-        }
-        error => format!("has a damaged safetensors header: {error}"),
+/// Reads the header and holds the file's length to it. The library's own check does not say what
+/// is missing, and overflows on offsets near 2⁶⁴.
+fn header(bytes: &[u8]) -> Result<Metadata, String> {
+    if bytes.is_empty() {
+        return Err("is empty".into());
     }
+    let cut_off = || format!("is cut off inside its header, after {} bytes", bytes.len());
+    let (length, rest) = bytes.split_first_chunk().ok_or_else(cut_off)?;
+    if rest.trim_ascii_start().first().is_some_and(|&first| first != b'{') {
+        return Err("is not a safetensors file".into());
+    }
+    let header_bytes = usize::try_from(u64::from_le_bytes(*length)).unwrap_or(usize::MAX);
+    let (json, data) = rest.split_at_checked(header_bytes).ok_or_else(cut_off)?;
+    let header: Metadata = serde_json::from_slice(json).map_err(damaged)?;
+
+    let (found, described) = (data.len(), header.data_len());
+    match found.cmp(&described) {
+        Ordering::Less => {
+            Err(format!("is cut off: it has {found} of {described} bytes of tensors"))
+        }
+        Ordering::Greater => {
+            Err(format!("has extra bytes after its last tensor: {}", found - described))
+        }
+        Ordering::Equal => Ok(header),
+    }
+}
+
+fn damaged(error: impl Display) -> String {
+    format!("has a damaged safetensors header: {error}")
 }

@@ -2,6 +2,7 @@
 
 use deltastep_reference::Rng;
 use safetensors::Dtype;
+use serde_json::json;
 
 use crate::case_file::{CaseFile, GDN, folder_with, replay};
 use crate::run::run_in;
@@ -20,6 +21,20 @@ fn a_file_cut_off_anywhere_says_so() {
         replay(&GDN[..len], "").refuses("cut off");
     }
     replay(&[GDN, b"\n"].concat(), "").refuses("extra bytes");
+}
+
+#[test]
+fn offsets_that_end_just_below_two_to_the_64_do_not_overflow() {
+    const LEN: u64 = u64::MAX / 8;
+    let mut header = json!({});
+    for index in 0..8 {
+        let offsets = [index * LEN, (index + 1) * LEN];
+        header[index.to_string()] =
+            json!({ "dtype": "U8", "shape": [LEN], "data_offsets": offsets });
+    }
+    let header = header.to_string();
+    replay(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat(), "")
+        .refuses("cut off");
 }
 
 #[test]
