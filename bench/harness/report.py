@@ -39,6 +39,7 @@ class Row:
     name: str
     cells: dict[str, Cell]
     target: str = ""
+    note: str | None = None
     figures: dict[str, object] = field(default_factory=dict)
 
 
@@ -84,6 +85,8 @@ def print_table(table: Table) -> None:
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
     for row in table.rows:
+        if row.note:
+            print(f"  {row.name}: {row.note}")
         for name, cell in row.cells.items():
             if remark := cell.error or cell.note:
                 print(f"  {row.name}, {name}: {remark}")
@@ -96,6 +99,7 @@ def write_json(path: Path, machine: Mapping[str, object], tables: Sequence[Table
         table.section: {
             row.name: {
                 "target": row.target or None,
+                "note": row.note,
                 **row.figures,
                 "contenders": {
                     name: {"met": cell.met, "error": cell.error, **cell.figures}

@@ -36,10 +36,11 @@ class Session:
 
         torch.set_grad_enabled(False)
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        # The timer comes first, so that it sees the card before any contender has touched it.
+        self.timer = timing.Timer(self.library("timing"), card.L2_cache_size)
         self.columns: list[ours.Column] = []
         if "ours" in options.contenders:
             self.columns = ours.columns(options.libraries, options.max_architectures)
-        self.timer = timing.Timer(self.library("timing"), card.L2_cache_size)
 
     def library(self, name: str) -> nvcc.Library:
         """Waits for a helper's build, and raises its error if it failed."""

@@ -11,6 +11,10 @@ it leaves unfinished. Ahead of the flush a kernel spins until the host has queue
 a sample is taken again if the host was late, so no launch gap is ever timed.
 
 Contenders take turns, in a rotating order, so that a drift in clocks or heat meets them all.
+
+The cost of a launch is not a constant. Once kernels have run on many streams, an H200 adds 0.35 µs
+to each launch in the process, which costs a chain of three kernels more than it costs one. So a
+fixed graph of tiny kernels is timed at the start and again after each row, to show any such drift.
 """
 
 import ctypes
@@ -30,6 +34,8 @@ _L2_FILLS = 4
 _MIN_LAYERS = 8
 _HEAD_STARTS_CLOCKS = [400_000 * 4**attempt for attempt in range(5)]
 _PROBE_CLOCKS = 20_000_000
+_CANARY_KERNELS = 128
+_CANARY_REPLAYS = 5
 
 
 def current_stream() -> ctypes.c_void_p:
@@ -50,7 +56,7 @@ def build(cache: Path, architecture: int) -> nvcc.Library:
 class Walk:
     """A graph that launches every layer once."""
 
-    def __init__(self, launch: Callable[[int], None], layers: int) -> None:
+    def __init__(self, launch: Callable[[int], object], layers: int) -> None:
         self.layers = layers
         launch(0)  # Compiling and loading kernels must happen before the capture.
         torch.cuda.synchronize()
@@ -93,6 +99,10 @@ class Timer:
         self._flush = torch.empty(_L2_FILLS * l2_bytes // 4, dtype=torch.int32, device="cuda")
         self._start = torch.cuda.Event(enable_timing=True)
         self._end = torch.cuda.Event(enable_timing=True)
+        self._side_stream = torch.cuda.Stream()
+        pieces = self._flush[: _CANARY_KERNELS * 1024].view(_CANARY_KERNELS, -1)
+        self._canary = Walk(lambda index: pieces[index].add_(1), _CANARY_KERNELS)
+        self._first_canary_us = self._canary_us()
 
     def layers_for(self, layer_bytes: int) -> int:
         """How many layers of this size a walk needs."""
@@ -113,13 +123,20 @@ class Timer:
         probe_us = _PROBE_CLOCKS / 1000  # An upper bound, for any clock from 1 GHz up.
         for _ in range(math.ceil(probe_us / walk_us) + 1):
             walk.replay()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(self._side_stream):
             self._spin(_HEAD_STARTS_CLOCKS[1])
             self._start.record()
             self._spin(_PROBE_CLOCKS)
             self._end.record()
         torch.cuda.synchronize()
         return _PROBE_CLOCKS / self._elapsed_us()
+
+    def launch_drift_us(self) -> float:
+        """How much more a launch costs now than when this timer was made."""
+        return self._canary_us() - self._first_canary_us
+
+    def _canary_us(self) -> float:
+        return self.time([self._canary], _CANARY_REPLAYS)[0].median_us
 
     def _sample_us(self, walk: Walk) -> float:
         for head_start_clocks in _HEAD_STARTS_CLOCKS:

@@ -3,6 +3,9 @@
 `step` is the whole card beside the peers, with heads of 128. `sms` confines the work to a few SMs,
 as on an embedded GPU, where an SM's own rate is the limit and not the memory's: it counts the bytes
 of state read plus written, per measured clock and SM. `shapes` has other head sizes and no target.
+
+If launches have become slower during the run (see `timing`), a row of `step` says so and no target
+in it is called met. The peers' true times then come from a run with `--contenders` that omits ours.
 """
 
 import functools
@@ -31,6 +34,7 @@ _TARGETS: Mapping[Shape, Mapping[str, float]] = {
     Shape("gdn", 64, 32): {"floor": 1 / 1.15},
 }
 _TARGET_BYTES_PER_CLOCK = 24
+_MAX_LAUNCH_DRIFT_US = 0.15
 _ROWS = {
     "step": list(_TARGETS),
     "sms": [
@@ -85,9 +89,21 @@ class _Stage:
         session, layers = self._session, self._problem.layers
         result = race(self._entrants(section), layers, session.timer, session.options.replays)
         row = Row(self._shape.name, result.cells)
-        row.figures = {"layers": layers, "state_bytes": self._shape.state_bytes}
+        drift_us = session.timer.launch_drift_us()
+        row.figures = {
+            "layers": layers,
+            "state_bytes": self._shape.state_bytes,
+            "launch_drift_us": drift_us,
+        }
         if section == "step":
             self._judge_speed(row, result)
+            if drift_us > _MAX_LAUNCH_DRIFT_US:
+                # A slowed peer makes its target easier: a miss still counts, but a win does not.
+                row.note = (
+                    f"not fair to the peers: each launch is {drift_us:.2f} µs slower than at first"
+                )
+                for cell in row.cells.values():
+                    cell.met = None if cell.met else cell.met
         elif section == "sms":
             self._judge_rate(row, result)
         return row
