@@ -2,7 +2,7 @@
 //!
 //! They use only addition, multiplication and fused multiply-add, which IEEE 754 defines to the
 //! bit, and they have no branches, so the four elements of a quad overlap in the pipeline. Each is
-//! within 4 units in the last place, and passes a NaN on.
+//! within 4 units in the last place of a normal result, and passes a NaN on.
 
 use crate::simt::F32;
 
@@ -16,26 +16,22 @@ fn polynomial<const N: usize>(x: F32, coefficients: [f32; N]) -> F32 {
     sum
 }
 
-/// eˣ, as 2ⁿ·eʳ with |r| ≤ ½·ln 2.
+/// eˣ for x ≤ 0, as 2ⁿ·eʳ with |r| ≤ ½·ln 2. Below about 8e-39 the result is zero.
 #[inline(always)]
-pub fn exp(x: F32) -> F32 {
-    /// Adding this rounds to an integer, and leaves that integer in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
+pub fn exp_of_negative(x: F32) -> F32 {
+    /// Adding this rounds to an integer, and leaves that as a biased exponent in the low bits.
+    const ROUNDER: f32 = ((3 << 22) + 127) as f32;
     const LN_2: f32 = core::f32::consts::LN_2;
     const LN_2_REST: f32 = (core::f64::consts::LN_2 - LN_2 as f64) as f32;
     const TAYLOR: [f32; 8] =
         [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
 
-    // Beyond these the result is zero or infinity.
-    let x = x.less_than(-105.0).select(-105.0, x);
-    let x = F32::splat(89.0).less_than(x).select(89.0, x);
+    // Here n is −127, whose bits spell zero.
+    let x = x.less_than(-88.0).select(-88.0, x);
     let rounded = x.mul_add(core::f32::consts::LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
     let r = n.mul_add(-LN_2_REST, n.mul_add(-LN_2, x));
-    // 2ⁿ as two normal factors, so that a subnormal result is rounded once.
-    let exponents = rounded.to_bits() - (ROUNDER.to_bits() - 2 * 127);
-    let first = exponents >> 1;
-    polynomial(r, TAYLOR) * F32::from_bits(first << 23) * F32::from_bits((exponents - first) << 23)
+    polynomial(r, TAYLOR) * F32::from_bits(rounded.to_bits() << 23)
 }
 
 /// 1/d for d from 1 to 2, by Newton's method. A division would branch on the GPU.
@@ -52,7 +48,7 @@ fn reciprocal(d: F32) -> F32 {
 /// 1/(1 + e⁻ˣ).
 #[inline(always)]
 pub fn sigmoid(x: F32) -> F32 {
-    let e = exp(-x.abs());
+    let e = exp_of_negative(-x.abs());
     x.less_than(0.0).select(e, 1.0) * reciprocal(e + 1.0)
 }
 
@@ -69,7 +65,7 @@ pub fn softplus(x: F32) -> F32 {
     const ATANH: [f32; 7] =
         [1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
 
-    let e = exp(-x.abs());
+    let e = exp_of_negative(-x.abs());
     let twice = e * reciprocal(e.mul_add(0.5, 1.0));
     let square = twice * twice * 0.25;
     x.less_than(0.0).select(0.0, x) + (twice * square).mul_add(polynomial(square, ATANH), twice)
@@ -90,14 +86,19 @@ mod tests {
             let (got, want) = (at(f, x), exact(x.into()));
             let nearest = (want as f32).abs();
             let ulp = f64::from(nearest.next_up() - nearest);
-            if got == want as f32 { 0.0 } else { (f64::from(got) - want).abs() / ulp }
+            let both_underflow = nearest < f32::MIN_POSITIVE && got < f32::MIN_POSITIVE;
+            if got == want as f32 || both_underflow {
+                0.0
+            } else {
+                (f64::from(got) - want).abs() / ulp
+            }
         });
         errors.fold(0.0, |worst, error| if error.is_nan() { f64::MAX } else { error.max(worst) })
     }
 
     #[test]
-    fn exp_is_within_one_unit_from_underflow_to_overflow() {
-        assert!(worst_error_ulp(exp, libm::exp) <= 1.0);
+    fn exp_is_within_one_unit() {
+        assert!(worst_error_ulp(|x| exp_of_negative(-x.abs()), |x| libm::exp(-x.abs())) <= 1.0);
     }
 
     #[test]
@@ -116,13 +117,16 @@ mod tests {
 
     #[test]
     fn limits_are_exact() {
-        assert_eq!([0.0, f32::NEG_INFINITY, 89.0].map(|x| at(exp, x)), [1.0, 0.0, f32::INFINITY]);
+        assert_eq!(
+            [0.0, -88.0, f32::NEG_INFINITY].map(|x| at(exp_of_negative, x)),
+            [1.0, 0.0, 0.0]
+        );
         assert_eq!([-200.0, 0.0, 20.0].map(|x| at(sigmoid, x)), [0.0, 0.5, 1.0]);
     }
 
     #[test]
     fn a_nan_is_passed_on() {
-        for f in [exp, sigmoid, silu, softplus] {
+        for f in [exp_of_negative, sigmoid, silu, softplus] {
             assert!(at(f, f32::NAN).is_nan());
         }
     }

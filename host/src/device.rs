@@ -7,8 +7,10 @@ use crate::{CudaOptions, Error, GpuInfo, cuda::Gpu};
 
 /// The CPU or one GPU. Both give the same bits.
 ///
-/// Any number of ops, on any threads, can share a device. It displays as `cpu`, or in the form
-/// `cuda:0 (Orin)`.
+/// Any number of ops, on any threads, can share a device. On a GPU their steps from host slices
+/// take turns on one stream; open the GPU again for work that must not wait behind them.
+///
+/// It displays as `cpu`, or in the form `cuda:0 (Orin)`.
 pub struct Device {
     #[cfg(feature = "cuda")]
     pub(crate) gpu: Option<Gpu>,

@@ -11,14 +11,17 @@ use crate::{assemble, lint, tools};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
 
-/// A register array stays in registers only if every loop over it is unrolled in full. Other loops
-/// gain nothing from unrolling and would only grow the image.
-const LLVM_OPTIONS: [&str; 5] = [
-    "-enable-nontrivial-unswitch=false",
+const LLVM_OPTIONS: [&str; 7] = [
+    // A register array stays in registers only if every loop over it is unrolled in full.
     "-unroll-threshold=20000",
-    "-unroll-peel-max-count=0",
+    // Other loops gain nothing from copies of their body, which would double the image.
     "-unroll-runtime=false",
     "-unroll-allow-partial=false",
+    "-unroll-peel-max-count=0",
+    "-enable-nontrivial-unswitch=false",
+    // Work hoisted out of the loop over phases delays a warp's first load, and holds registers.
+    "-opt-disable=licm",
+    "-disable-machine-licm",
 ];
 
 /// Rewrites the committed images.
@@ -61,7 +64,10 @@ fn compile(image: &Image) -> Result<String> {
     let output = tools::build_folder(&folder).join("delta_step.ptx");
     cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings"]);
     cargo.arg(format!("--emit=asm={}", output.display()));
-    cargo.env("RUSTFLAGS", format!("-Ctarget-cpu=sm_{} {options}", image.architecture));
+    cargo.env(
+        "RUSTFLAGS",
+        format!("-Ctarget-cpu=sm_{} -Cjump-tables=no {options}", image.architecture),
+    );
     tools::run(&mut cargo)?;
     with_launch_bounds(tidy(&fs::read_to_string(output)?))
 }

@@ -3,142 +3,147 @@
 use core::mem::offset_of;
 
 use super::stage::Stage;
-use super::{DEPTH, Layout, Params, VECTOR_WARPS};
+use super::{DEPTH, Layout, Params, Variant};
 use crate::commit::LedgerView;
-use crate::simt::{Block, Shared, Span, Table, Tensor};
+use crate::simt::{Block, Elements, Shared, Span, Table, Tensor};
 
 /// The jobs of one block, in the order of its turns.
 #[derive(Clone, Copy)]
 pub(super) struct Jobs<'p> {
-    params: &'p Params,
-    layout: Layout,
-    block: u32,
-    blocks: u32,
+    pub params: &'p Params,
+    /// That of `params`, with constants wherever the kernel is specialised.
+    pub layout: Layout,
+    pub state_warps: u32,
+    pub block: u32,
+    pub sm: u32,
+    pub qkv: Table<Tensor>,
     slots: Table<u16>,
-    qkv: Table<Tensor>,
+    is_tuned: bool,
+    first: u32,
+    /// 0 for the block that gives the output, and from 1 on for its writers.
+    writer: u32,
+    /// The stages, and then a tile for each state warp.
     shared: Shared,
 }
 
+/// One value head of one row of the batch.
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    pub row: u32,
+    pub head: u32,
+    pub slot: u32,
+}
+
+/// One head's S in one bank.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// Counts the banks of all slots, so a slot's other bank differs in the lowest bit.
+    pub bank: u32,
+    pub head: u32,
+}
+
 impl<'p> Jobs<'p> {
-    /// `layout` is that of `params`, with constants wherever the kernel is specialised.
     #[inline(always)]
-    pub fn new(block: &Block, params: &'p Params, layout: Layout) -> Self {
+    pub fn new(block: &Block, params: &'p Params, variant: Variant) -> Self {
+        let layout = variant.specialise(params.layout);
+        let writer = params.split.per_stride.divide(block.index());
         Self {
             params,
             layout,
+            state_warps: variant.state_warps(&layout),
             block: block.index(),
-            blocks: block.count(),
-            slots: block.table(offset_of!(Params, slots), &params.slots),
+            sm: block.sm(),
             qkv: block.table(offset_of!(Params, qkv), &params.qkv),
-            shared: block.shared(DEPTH * Stage::len(&layout)),
+            slots: block.table(offset_of!(Params, slots), &params.slots),
+            is_tuned: variant.is_tuned(),
+            first: block.index() - writer * params.split.stride,
+            writer,
+            shared: block.shared(variant.shared_bytes(&layout) / 4),
         }
     }
 
-    /// At least one, since a launch has no more blocks than jobs.
+    /// At least one, since no more blocks take turns than there are jobs.
     #[inline(always)]
     pub fn count(&self) -> u32 {
         let last_job = self.params.rows * self.layout.value_heads - 1;
-        self.params.per_block.divide(last_job - self.block) + 1
+        self.params.split.per_stride.divide(last_job - self.first) + 1
     }
 
     #[inline(always)]
-    pub fn get(&self, turn: u32) -> Job<'p> {
-        let (params, layout) = (self.params, self.layout);
-        let index = self.block + turn * self.blocks;
-        let row = params.per_row.divide(index);
-        let stage_len = Stage::len(&layout);
-        Job {
-            params,
-            layout,
-            row,
-            head: index - row * layout.value_heads,
-            slot: self.slots.get(row).into(),
-            qkv: self.qkv,
-            stage: Stage::new(self.shared.part(turn % DEPTH * stage_len, stage_len), &layout),
-        }
+    pub fn get(&self, turn: u32) -> Job {
+        let index = self.first + turn * self.params.split.stride;
+        let row = self.params.per_row.divide(index);
+        Job { row, head: index - row * self.layout.value_heads, slot: self.slots.get(row).into() }
     }
 
-    /// Fetches what the first job will read into the L2 cache, as warp `warp` of `warps`.
-    ///
-    /// If the launch ahead is stepping the same slot, this may pick the wrong bank. That costs
-    /// little, since the right one has then just been written.
     #[inline(always)]
-    pub fn prefetch_first(&self, warp: u32, warps: u32) {
-        let (job, layout) = (self.get(0), &self.layout);
-        let bank = job.ledger().read().bank();
-        if warp < 3 {
-            let strip = layout.strip(warp, job.head_of(warp));
-            job.params.weights.part(strip.weights, strip.width * (layout.taps + 1)).prefetch(0, 1);
-            for bank in 0..2 {
-                job.bank(bank).part(strip.window, strip.width * (layout.taps - 1)).prefetch(0, 1);
-            }
-        } else if warp == 3 {
-            job.head_weights().prefetch(0, 1);
-        } else if warp == 4 {
-            job.norm_weight().prefetch(0, 1);
-        } else {
-            job.state(bank).prefetch(warp - VECTOR_WARPS, warps - VECTOR_WARPS);
-        }
+    pub fn gives_output(&self) -> bool {
+        self.writer == 0
     }
 
-    /// Tells the host that the block is done.
+    /// Whether a state warp of this block stores its tiles. Writers share the warps out in runs.
     #[inline(always)]
-    pub fn sign(&self, sm: u32) {
-        self.params.report.sign(self.block, sm);
-    }
-}
-
-/// One value head of one row of the batch.
-pub(super) struct Job<'p> {
-    pub params: &'p Params,
-    pub layout: Layout,
-    pub row: u32,
-    pub head: u32,
-    pub stage: Stage,
-    pub qkv: Table<Tensor>,
-    slot: u32,
-}
-
-impl Job<'_> {
-    #[inline(always)]
-    pub fn ledger(&self) -> LedgerView {
-        LedgerView::of(self.params.ledgers, self.slot)
+    pub fn stores_state(&self, warp: u32) -> bool {
+        let (writers, warps) = (self.params.split.writers, self.state_warps);
+        writers == 0 || (warp * writers + warps).wrapping_sub(self.writer * warps) < warps
     }
 
-    /// The head that the job takes q (`part` 0), k (1) or v (2) from.
     #[inline(always)]
-    pub fn head_of(&self, part: u32) -> u32 {
-        if part == 2 { self.head } else { self.params.per_key_head.divide(self.head) }
+    pub fn stores_windows(&self) -> bool {
+        self.writer == self.params.split.writers
     }
 
-    /// Whether the job is the first of those that read this part, and so keeps its window.
+    /// This block's number among all that work on a job's row, and how many those are.
     #[inline(always)]
-    pub fn owns(&self, part: u32) -> bool {
-        part == 2
-            || self.head_of(part) * self.layout.value_heads == self.head * self.layout.key_heads
+    pub fn share(&self, job: Job) -> (u32, u32) {
+        let heads = self.layout.value_heads;
+        (self.writer * heads + job.head, heads * (1 + self.params.split.writers))
+    }
+
+    #[inline(always)]
+    pub fn stage(&self, turn: u32) -> Stage {
+        let len = Stage::len(&self.layout);
+        Stage::new(self.shared.part(turn % DEPTH * len, len), &self.layout)
+    }
+
+    /// Where a state warp's next tile arrives.
+    #[inline(always)]
+    pub fn landing(&self, warp: u32) -> Shared {
+        let len = self.layout.tile_len();
+        self.shared.part(DEPTH * Stage::len(&self.layout) + warp * len, len)
+    }
+
+    #[inline(always)]
+    pub fn ledger(&self, job: Job) -> LedgerView {
+        LedgerView::of(self.params.ledgers, job.slot)
+    }
+
+    /// Where a job's committed state lies. This waits for the ledger.
+    #[inline(always)]
+    pub fn find(&self, job: Job) -> Place {
+        Place { bank: 2 * job.slot + self.ledger(job).read().bank(), head: job.head }
     }
 
     #[inline(always)]
     pub fn bank(&self, bank: u32) -> Span<f32> {
-        let len = self.layout.bank_len();
-        self.params.banks.part(u64::from(2 * self.slot + bank) * u64::from(len), len)
-    }
-
-    /// The head's S in a bank.
-    #[inline(always)]
-    pub fn state(&self, bank: u32) -> Span<f32> {
-        let len = self.layout.head_len();
-        self.bank(bank).part(self.head * len, len)
+        let len = self.params.bank_len;
+        self.params.banks.part(u64::from(bank) * u64::from(len), len)
     }
 
     #[inline(always)]
-    pub fn head_weights(&self) -> Span<f32> {
-        let layout = &self.layout;
-        self.params.weights.part(layout.head_weights(self.head), layout.head_weights_len())
+    pub fn tile(&self, place: Place, tile: u32) -> Span<f32> {
+        let len = self.layout.tile_len();
+        self.bank(place.bank).part((place.head * self.layout.tiles() + tile) * len, len)
     }
 
     #[inline(always)]
-    pub fn norm_weight(&self) -> Span<f32> {
-        self.params.weights.part(self.layout.norm_weight(), self.layout.value_width())
+    pub fn head_weights(&self, head: u32) -> Span<f32> {
+        self.params.weights.part(self.layout.head_weights(head), self.layout.head_weights_len())
+    }
+
+    /// One head of `len` elements in a row of a tensor.
+    #[inline(always)]
+    pub fn head_in(&self, tensor: &Tensor, row: u32, head: u32, len: u32) -> Elements {
+        tensor.part(row, head * len, len).aligned_if(self.is_tuned)
     }
 }

@@ -17,6 +17,15 @@ pub(super) const TILE_COLUMNS: u32 = 8;
 /// Rows of S in a group.
 pub(super) const GROUP_ROWS: u32 = 64;
 
+/// The largest K.
+pub const MAX_KEY_DIM: u32 = 256;
+
+/// The largest V.
+pub const MAX_VALUE_DIM: u32 = 512;
+
+/// The most taps.
+pub const MAX_TAPS: u32 = 8;
+
 /// The sizes of a step.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -29,7 +38,7 @@ pub struct Layout {
     pub key_dim: u32,
     /// V.
     pub value_dim: u32,
-    /// Taps of the convolution, at least one.
+    /// Taps of the convolution, at least one. A layer with fewer has zeros for its oldest.
     pub taps: u32,
 }
 
@@ -65,6 +74,11 @@ impl Layout {
         self.value_dim.div_ceil(TILE_COLUMNS)
     }
 
+    #[inline(always)]
+    pub(super) const fn groups(&self) -> u32 {
+        self.key_dim.div_ceil(GROUP_ROWS)
+    }
+
     /// Floats in a tile.
     #[inline(always)]
     pub const fn tile_len(&self) -> u32 {
@@ -78,10 +92,10 @@ impl Layout {
     }
 
     /// The start in a tile, and the length, of the run that holds row `row` of every four in a
-    /// group. A group past the last has empty runs.
+    /// group.
     #[inline(always)]
     pub(super) const fn run(&self, group: u32, row: u32) -> (u32, u32) {
-        let first = min(group * GROUP_ROWS, self.key_width());
+        let first = group * GROUP_ROWS;
         let len = min(self.key_width() - first, GROUP_ROWS) / 4 * TILE_COLUMNS;
         (first * TILE_COLUMNS + row * len, len)
     }
@@ -121,7 +135,7 @@ impl Layout {
     }
 
     /// Where a value head's own weights start: `dt_bias` for each key channel, the bias of z for
-    /// each value channel, and `A_log`.
+    /// each value channel, and exp(A_log).
     #[inline(always)]
     pub const fn head_weights(&self, head: u32) -> u32 {
         self.strip(2, self.value_heads).weights + head * self.head_weights_len()

@@ -14,101 +14,61 @@
 //! # Work split
 //!
 //! A job is one head of one row of the batch. A block takes every n-th job, and passes its jobs
-//! through a pipeline that moves on at each barrier:
+//! through a pipeline of specialised warps that moves on at each barrier:
 //!
-//! | Phase | Five vector warps | The state warps |
-//! |---|---|---|
-//! | t | `prepare` q, k, v, the decay and the gate, one each | load S into registers |
-//! | t + 1 | | `update` S and store it |
-//! | t + 2 | one of them runs `finish`: the norm, the output, the commit | |
+//! | Phase | `convolve`, 3 warps | `gates`, 2 warps | `update`, up to 16 | `finish`, 1 warp |
+//! |---|---|---|---|---|
+//! | t − 1 | | | | finds the committed bank |
+//! | t | q, k and v | a, β and the gate | S starts to arrive | |
+//! | t + 1 | | | Dᵀk, Dᵀq, the new S | q·k |
+//! | t + 2 | | | | o, its norm, the commit |
 //!
 //! So the state, which is nearly all of the traffic, is in flight while the small vectors are
 //! worked out, and one block keeps an SM's memory path busy. Blocks never wait on each other, and
 //! any number of them gives the same bits.
 //!
+//! An SM stores at half the rate at which it loads. So when there are far more SMs than jobs, a job
+//! gets several blocks: one reads all of S and gives the output, and its writers each read, update
+//! and store a share of S. They repeat a little work and exchange nothing.
+//!
 //! # Order of sums
 //!
 //! Elements are taken in fours. Four number i belongs to class i mod n. Each class adds up its
 //! products in rising order, by fused multiply-add from zero, and a balanced tree joins the
-//! classes, neighbours first. There are n = 32 classes in Σq², Σk² and Σo², and n = 16 in Dᵀk, Dᵀq
-//! and q·k. The convolution starts from its bias and goes from the oldest input to the newest.
+//! classes, neighbours first. There are n = 16 classes in Dᵀk and Dᵀq, and n = 32 in the other
+//! sums. The convolution starts from its bias and goes from the oldest input to the newest.
 
+mod convolve;
 mod finish;
+mod gates;
 mod job;
 mod layout;
 mod params;
-mod prepare;
 mod stage;
 mod update;
 mod variants;
 
-pub use layout::{Layout, Strip};
-pub use params::{Decay, Divisor, Gate, MAX_BATCH, Params, Rule};
+pub use layout::{Layout, MAX_KEY_DIM, MAX_TAPS, MAX_VALUE_DIM, Strip};
+pub use params::{Decay, Divisor, Gate, MAX_BATCH, Params, Rule, Split};
 pub use variants::Variant;
 
-use crate::commit::Ledger;
-use crate::simt::{Block, Crew};
+use crate::simt::Block;
+use convolve::ConvolveCrew;
+use finish::FinishCrew;
+use gates::{DecayCrew, GateCrew};
 use job::Jobs;
 use update::StateCrew;
 
-/// Warps that work on the small vectors.
-const VECTOR_WARPS: u32 = 5;
+/// Warps in all crews but the state's.
+const VECTOR_WARPS: u32 = 6;
 
-/// Phases that a job spends in the pipeline.
+/// Phases for which a job holds its shared memory.
 const DEPTH: u32 = 3;
 
-/// Runs one block's jobs. `GROUPS`, `TILES` and `TAPS` size register arrays; see [`Variant`].
+/// Runs one block's jobs. All of `variant` is constant, and the compiler specialises on it.
 #[inline(always)]
-fn run<const GROUPS: usize, const TILES: usize, const TAPS: usize>(
-    block: &mut Block,
-    params: &Params,
-    layout: Layout,
-    state_warps: u32,
-) {
-    let jobs = Jobs::new(block, params, layout);
-    block.while_waiting(
-        #[inline(always)]
-        |warp| jobs.prefetch_first(warp, VECTOR_WARPS + state_warps),
-    );
-    let vector_crew = VectorCrew::<TAPS> { jobs, sm: block.sm() };
-    let state_crew = StateCrew::<GROUPS, TILES> { jobs, warps: state_warps };
-    block.phases(jobs.count() + DEPTH - 1, VECTOR_WARPS, &vector_crew, &state_crew);
-}
-
-/// The warps at both ends of the pipeline.
-struct VectorCrew<'p, const TAPS: usize> {
-    jobs: Jobs<'p>,
-    sm: u32,
-}
-
-impl<const TAPS: usize> Crew for VectorCrew<'_, TAPS> {
-    /// The ledger of the next job, which is read a phase ahead.
-    type Registers = Option<Ledger>;
-
-    #[inline(always)]
-    fn phase(&self, phase: u32, warp: u32, ahead: &mut Option<Ledger>) {
-        if phase < self.jobs.count() {
-            let job = self.jobs.get(phase);
-            let sound = match warp {
-                0..3 => {
-                    let bank = ahead.map(|ledger| ledger.bank());
-                    let sound = prepare::convolve::<TAPS>(&job, warp, bank);
-                    if phase + 1 < self.jobs.count() {
-                        *ahead = Some(self.jobs.get(phase + 1).ledger().read());
-                    }
-                    sound
-                }
-                3 => prepare::decay(&job),
-                _ => prepare::gate(&job),
-            };
-            job.stage.set_sound(warp, sound.all());
-        }
-        if warp == VECTOR_WARPS - 1 && phase >= DEPTH - 1 {
-            let turn = phase - (DEPTH - 1);
-            finish::finish(&self.jobs.get(turn));
-            if turn + 1 == self.jobs.count() {
-                self.jobs.sign(self.sm);
-            }
-        }
-    }
+fn run(block: &mut Block, params: &Params, variant: Variant) {
+    let jobs = Jobs::new(block, params, variant);
+    let gates = (DecayCrew(jobs), (GateCrew(jobs), (FinishCrew(jobs), ())));
+    block.phases(jobs.count() + DEPTH - 1, (ConvolveCrew(jobs), (StateCrew(jobs), gates)));
 }

@@ -1,6 +1,9 @@
 //! The argument of a launch.
 
+use core::ops::RangeInclusive;
+
 use super::Layout;
+use crate::commit::MAX_SHARES;
 use crate::report::Report;
 use crate::simt::{Span, Tensor};
 
@@ -67,6 +70,45 @@ impl Divisor {
     }
 }
 
+/// How the blocks of a launch share its jobs.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Split {
+    /// From one job of a block to its next.
+    pub(super) stride: u32,
+    pub(super) per_stride: Divisor,
+    /// Further blocks for each job, which store its state.
+    pub(super) writers: u32,
+}
+
+impl Split {
+    /// One writer takes as long as a block that does everything. Past four, the block that gives
+    /// the output is the slowest.
+    const WRITERS: RangeInclusive<u32> = 2..=4;
+
+    /// At most `max_blocks` blocks, which take `jobs` jobs in turn.
+    #[inline]
+    pub fn in_turn(jobs: u32, max_blocks: u32) -> Self {
+        let stride = jobs.min(max_blocks).max(1);
+        Self { stride, per_stride: Divisor::new(stride), writers: 0 }
+    }
+
+    /// Adds writers, if `sms` SMs have room for them.
+    #[must_use]
+    #[inline]
+    pub fn with_writers(self, sms: u32) -> Self {
+        let spare = (sms.min(MAX_SHARES) / self.stride).saturating_sub(1);
+        let writers = spare.min(*Self::WRITERS.end());
+        if Self::WRITERS.contains(&writers) { Self { writers, ..self } } else { self }
+    }
+
+    /// Blocks in the launch.
+    #[inline]
+    pub fn blocks(&self) -> u32 {
+        self.stride * (1 + self.writers)
+    }
+}
+
 /// All that a launch needs. What the first loads depend on comes first, to share a cache line.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -75,12 +117,14 @@ pub struct Params {
     pub layout: Layout,
     /// Rows in the batch, at least one.
     pub rows: u32,
+    /// [`Layout::bank_len`], which would take the kernel too long to work out.
+    pub bank_len: u32,
     /// Divides by the number of value heads.
     pub per_row: Divisor,
     /// Divides by the number of value heads that share a key head.
     pub per_key_head: Divisor,
-    /// Divides by the number of blocks.
-    pub per_block: Divisor,
+    /// How the blocks share the jobs.
+    pub split: Split,
     /// A ledger for each slot.
     pub ledgers: Span<u64>,
     /// Two banks for each slot.
@@ -103,6 +147,17 @@ pub struct Params {
     pub report: Report,
     /// Each row's slot. No slot comes twice.
     pub slots: [u16; MAX_BATCH],
+}
+
+impl Params {
+    /// Whether each tensor that is moved four elements at a time is aligned for that.
+    #[inline]
+    pub const fn is_aligned(&self) -> bool {
+        let [q, k, v] = &self.qkv;
+        let g = matches!(self.rule.decay, Decay::Head) || self.g.is_aligned();
+        let z = matches!(self.rule.gate, Gate::None) || self.z.is_aligned();
+        q.is_aligned() && k.is_aligned() && v.is_aligned() && g && z && self.output.is_aligned()
+    }
 }
 
 #[cfg(test)]

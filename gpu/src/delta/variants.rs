@@ -1,154 +1,100 @@
-//! The step's entry points, and every tuning constant.
+//! The step's entry points, and the constants that tune them.
 //!
-//! All variants run the same source. A tuned one knows the size of a head, so that its loops unroll
-//! and its masks vanish. The choice follows from the shape alone.
+//! All variants run the same source and give the same bits. A tuned one knows the size of a head,
+//! the number of taps and that tensors are aligned, so that its loops unroll and its masks vanish.
 
 use core::ffi::CStr;
 
 use super::stage::Stage;
-use super::{DEPTH, Layout, Params, VECTOR_WARPS, run};
+use super::{DEPTH, Layout, MAX_KEY_DIM, MAX_VALUE_DIM, Params, VECTOR_WARPS, run};
 use crate::simt::{Block, Kernel, WARP, entry_point};
 #[cfg(not(target_arch = "nvptx64"))]
-use crate::simt::{CpuLaunch, run_on_cpu, workspace_bytes};
+use crate::simt::{CpuLaunch, run_on_cpu};
 
 /// One entry point.
-///
-/// - `DIM` is K and V, or 0 for any.
-/// - `GROUPS` groups of 64 rows cover K.
-/// - A state warp holds `TILES` tiles at a time, in 16·`GROUPS`·`TILES` registers of each lane.
-/// - `TAPS` is the most taps.
-/// - `WARPS` is the most state warps.
-/// - `BLOCKS` blocks must fit on an SM.
-struct Step<
-    const DIM: u32,
-    const GROUPS: usize,
-    const TILES: usize,
-    const TAPS: usize,
-    const WARPS: u32,
-    const BLOCKS: u32,
->;
-
-/// A whole head, 64 KiB, is in flight at once.
-type Head128 = Step<128, 2, 2, 4, 8, 1>;
-
-/// A head is only 16 KiB, so two blocks share an SM.
-type Head64 = Step<64, 1, 2, 4, 4, 2>;
-
-/// Sized for K = 256 and 8 taps. Its warps go round until the tiles of a head are done.
-type AnyHead = Step<0, 4, 1, 8, 7, 1>;
-
-entry_point!(delta_step_128, Head128);
-entry_point!(delta_step_64, Head64);
-entry_point!(delta_step_any, AnyHead);
-
-impl<
-    const DIM: u32,
-    const GROUPS: usize,
-    const TILES: usize,
-    const TAPS: usize,
-    const WARPS: u32,
-    const BLOCKS: u32,
-> Step<DIM, GROUPS, TILES, TAPS, WARPS, BLOCKS>
-{
-    const fn variant(name: &'static CStr) -> Variant {
-        Variant {
-            name,
-            dim: DIM,
-            max_taps: TAPS as u32,
-            max_state_warps: WARPS,
-            blocks_per_sm: BLOCKS,
-            #[cfg(not(target_arch = "nvptx64"))]
-            held_bytes: size_of::<super::update::Held<GROUPS, TILES>>(),
-        }
-    }
-}
-
-impl<
-    const DIM: u32,
-    const GROUPS: usize,
-    const TILES: usize,
-    const TAPS: usize,
-    const WARPS: u32,
-    const BLOCKS: u32,
-> Kernel for Step<DIM, GROUPS, TILES, TAPS, WARPS, BLOCKS>
-{
-    type Params = Params;
-
-    #[inline(always)]
-    fn run(block: &mut Block, params: &Params) {
-        let mut layout = params.layout;
-        if DIM != 0 {
-            (layout.key_dim, layout.value_dim) = (DIM, DIM);
-        }
-        run::<GROUPS, TILES, TAPS>(block, params, layout, WARPS.min(layout.tiles()));
-    }
-}
-
-/// What the host needs to know of an entry point.
 #[derive(Clone, Copy, Debug)]
 pub struct Variant {
     /// Its name in the PTX.
     pub name: &'static CStr,
     /// Blocks that must fit on an SM, which caps the registers of a thread.
     pub blocks_per_sm: u32,
-    dim: u32,
-    max_taps: u32,
+    /// K and V, or 0 for any.
+    head_dim: u32,
     max_state_warps: u32,
-    #[cfg(not(target_arch = "nvptx64"))]
-    held_bytes: usize,
 }
 
 impl Variant {
-    /// Every entry point, the general one last.
-    pub const ALL: [Self; 3] = [
-        Head128::variant(c"delta_step_128"),
-        Head64::variant(c"delta_step_64"),
-        AnyHead::variant(c"delta_step_any"),
-    ];
+    /// A warp for each tile, so a whole head of 64 KiB is in flight.
+    const HEAD_128: Self =
+        Self { name: c"delta_step_128", blocks_per_sm: 1, head_dim: 128, max_state_warps: 16 };
 
-    /// The entry point for a shape.
+    /// A head is only 16 KiB, so two blocks share an SM.
+    const HEAD_64: Self =
+        Self { name: c"delta_step_64", blocks_per_sm: 2, head_dim: 64, max_state_warps: 8 };
+
+    /// For any shape and alignment. Twelve warps leave a thread the registers for K = 256 and for
+    /// eight taps, and the tiles of six fit beside the stages in a Xavier's shared memory.
+    pub const GENERAL: Self =
+        Self { name: c"delta_step_any", blocks_per_sm: 1, head_dim: 0, max_state_warps: 6 };
+
+    /// Every entry point.
+    pub const ALL: [Self; 3] = [Self::HEAD_128, Self::HEAD_64, Self::GENERAL];
+
+    /// The taps of the tuned variants. A layer with fewer runs on them with zeros for the rest.
+    pub const TUNED_TAPS: u32 = 4;
+
+    /// The best entry point for a layout, if its tensors are [aligned](Params::is_aligned).
+    #[inline]
     pub const fn of(layout: &Layout) -> Self {
-        let [head_128, head_64, any] = Self::ALL;
-        if head_128.is_tuned_for(layout) {
-            head_128
-        } else if head_64.is_tuned_for(layout) {
-            head_64
-        } else {
-            any
+        match (layout.key_dim, layout.value_dim, layout.taps) {
+            (128, 128, Self::TUNED_TAPS) => Self::HEAD_128,
+            (64, 64, Self::TUNED_TAPS) => Self::HEAD_64,
+            _ => Self::GENERAL,
         }
     }
 
-    const fn is_tuned_for(&self, layout: &Layout) -> bool {
-        layout.key_dim == self.dim && layout.value_dim == self.dim && layout.taps <= self.max_taps
+    /// Whether it is specialised.
+    #[inline(always)]
+    pub const fn is_tuned(&self) -> bool {
+        self.head_dim != 0
     }
 
     /// The most threads that a block is launched with.
+    #[inline]
     pub const fn max_threads(&self) -> u32 {
         (VECTOR_WARPS + self.max_state_warps) * WARP
     }
 
     /// Threads in a block.
+    #[inline]
     pub const fn threads(&self, layout: &Layout) -> u32 {
         (VECTOR_WARPS + self.state_warps(layout)) * WARP
     }
 
-    /// Shared memory of a block.
-    pub const fn shared_bytes(&self, layout: &Layout) -> u32 {
-        DEPTH * Stage::len(layout) * size_of::<f32>() as u32
+    /// The most shared memory that a block is launched with.
+    #[inline]
+    pub const fn max_shared_bytes(&self) -> u32 {
+        let (key_dim, value_dim) = (MAX_KEY_DIM, MAX_VALUE_DIM);
+        let largest = Layout { key_heads: 1, value_heads: 1, key_dim, value_dim, taps: 1 };
+        self.shared_bytes(&self.specialise(largest))
     }
 
-    const fn state_warps(&self, layout: &Layout) -> u32 {
+    /// Shared memory of a block.
+    #[inline(always)]
+    pub const fn shared_bytes(&self, layout: &Layout) -> u32 {
+        4 * (DEPTH * Stage::len(layout) + self.state_warps(layout) * layout.tile_len())
+    }
+
+    #[inline(always)]
+    pub(super) const fn state_warps(&self, layout: &Layout) -> u32 {
         if layout.tiles() < self.max_state_warps { layout.tiles() } else { self.max_state_warps }
     }
-}
 
-#[cfg(not(target_arch = "nvptx64"))]
-impl Variant {
-    /// The workspace that [`Self::run_on_cpu`] needs.
-    pub const fn workspace_bytes(&self, layout: &Layout) -> usize {
-        let held_bytes = self.state_warps(layout) as usize * self.held_bytes;
-        let ahead_bytes = VECTOR_WARPS as usize * size_of::<Option<crate::commit::Ledger>>();
-        workspace_bytes(self.shared_bytes(layout), held_bytes + ahead_bytes)
+    /// The same layout, with constants for what the variant knows.
+    #[inline(always)]
+    pub(super) const fn specialise(&self, layout: Layout) -> Layout {
+        let (key_dim, value_dim, taps) = (self.head_dim, self.head_dim, Self::TUNED_TAPS);
+        if self.is_tuned() { Layout { key_dim, value_dim, taps, ..layout } } else { layout }
     }
 
     /// Runs a launch on the CPU executor.
@@ -156,15 +102,42 @@ impl Variant {
     /// # Safety
     ///
     /// As for [`run_on_cpu`].
+    #[cfg(not(target_arch = "nvptx64"))]
     #[allow(unsafe_code)]
     pub unsafe fn run_on_cpu(&self, params: &Params, launch: CpuLaunch, workspace: &mut [u8]) {
         // SAFETY: the caller's contract.
         unsafe {
-            match self.dim {
-                128 => run_on_cpu::<Head128>(params, launch, workspace),
-                64 => run_on_cpu::<Head64>(params, launch, workspace),
-                _ => run_on_cpu::<AnyHead>(params, launch, workspace),
+            match self.head_dim {
+                128 => run_on_cpu::<Step<0>>(params, launch, workspace),
+                64 => run_on_cpu::<Step<1>>(params, launch, workspace),
+                _ => run_on_cpu::<Step<2>>(params, launch, workspace),
             }
         }
+    }
+}
+
+/// The kernel of variant number `INDEX`.
+struct Step<const INDEX: usize>;
+
+impl<const INDEX: usize> Kernel for Step<INDEX> {
+    type Params = Params;
+
+    #[inline(always)]
+    fn run(block: &mut Block, params: &Params) {
+        run(block, params, const { Variant::ALL[INDEX] });
+    }
+}
+
+entry_point!(delta_step_128, Step<0>);
+entry_point!(delta_step_64, Step<1>);
+entry_point!(delta_step_any, Step<2>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_variant_fits_the_shared_memory_of_a_xavier() {
+        assert!(Variant::ALL.iter().all(|variant| variant.max_shared_bytes() <= 96 << 10));
     }
 }

@@ -88,22 +88,20 @@ impl F32 {
         target::swap(self, distance)
     }
 
-    /// Sums over the lanes that are a multiple of `stride`, a power of two, apart.
-    ///
-    /// The sum is a balanced tree, neighbours first. Addition commutes, so all these lanes end with
-    /// the same bits.
+    /// For each lane, the value of the lane that it names.
     #[inline(always)]
-    pub fn sum_every(mut self, stride: u32) -> Self {
-        for level in stride.ilog2()..WARP.ilog2() {
-            self = self + self.swap(1 << level);
-        }
-        self
+    pub fn of_lane(self, source: U32) -> Self {
+        target::of_lane(self, source)
     }
 
-    /// The sum over the warp.
+    /// The sum over the warp, as a balanced tree, neighbours first. Addition commutes, so all lanes
+    /// end with the same bits.
     #[inline(always)]
-    pub fn sum(self) -> f32 {
-        self.sum_every(1).uniform()
+    pub fn sum(mut self) -> f32 {
+        for level in 0..WARP.ilog2() {
+            self = self + self.swap(1 << level);
+        }
+        self.uniform()
     }
 
     /// The value, if all lanes hold the same one.
@@ -187,7 +185,7 @@ lanewise! {
     Sub::sub for f32 = Sub::sub;
     Mul::mul for f32 = Mul::mul;
     Add::add for u32 = u32::wrapping_add;
-    Sub::sub for u32 = u32::wrapping_sub;
+    Mul::mul for u32 = u32::wrapping_mul;
     BitAnd::bitand for u32 = BitAnd::bitand;
     Shl::shl for u32 = u32::wrapping_shl;
     Shr::shr for u32 = u32::wrapping_shr;

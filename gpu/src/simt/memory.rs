@@ -11,7 +11,7 @@
 use core::marker::PhantomData;
 
 use super::lanes::U32;
-use super::{F32, PASS, Quad, lane, target};
+use super::{F32, MAX_COPY, PASS, Quad, lane, target};
 
 /// `len` elements of global memory.
 #[derive(Clone, Copy, Debug)]
@@ -67,15 +67,10 @@ impl<T: Copy> Span<T> {
         self.part(start, (self.len() - start).min(PASS))
     }
 
-    /// The pass at `start` in plane `index`, where the view starts with `count` planes of `width`
-    /// elements. A plane past these is empty.
+    /// Starts moving the view into the L2 cache.
     #[inline(always)]
-    pub(crate) fn plane(self, index: u32, count: u32, width: u32, start: u32) -> Self {
-        target::check_bounds(0, (count * width).into(), self.len);
-        target::check_bounds(start.into(), 0, width.into());
-        let offset = u64::from(index * width + start) * size_of::<T>() as u64;
-        let len = if index < count { (width - start).min(PASS) } else { 0 };
-        Self::new(self.address + offset, len.into())
+    pub(crate) fn prefetch(self) {
+        target::prefetch(self.address, self.bytes() as u32);
     }
 }
 
@@ -94,13 +89,6 @@ impl Span<f32> {
         unsafe { target::load(self.address, self.whole_quads()) }
     }
 
-    /// Like `load`, for data that is read once and should not push other data out of the caches.
-    #[inline(always)]
-    pub(crate) fn load_once(self) -> Quad {
-        // SAFETY: the lanes that take part stay inside the view.
-        unsafe { target::load_once(self.address, self.whole_quads()) }
-    }
-
     /// Writes the first 128 elements.
     #[inline(always)]
     pub(crate) fn store(self, value: Quad) {
@@ -113,12 +101,6 @@ impl Span<f32> {
     pub(crate) fn store_once(self, value: Quad) {
         // SAFETY: the lanes that take part stay inside the view.
         unsafe { target::store_once(self.address, self.whole_quads(), value) }
-    }
-
-    /// Starts moving the view into the L2 cache, as worker `index` of `workers` warps.
-    #[inline(always)]
-    pub(crate) fn prefetch(self, index: u32, workers: u32) {
-        target::prefetch(self.address, self.len() * 4, index, workers);
     }
 
     #[inline(always)]
@@ -188,6 +170,11 @@ impl Shared {
         Self { address, len }
     }
 
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
     /// The at most 128 floats from `start` on.
     #[inline(always)]
     pub fn pass(self, start: u32) -> Self {
@@ -201,11 +188,26 @@ impl Shared {
         unsafe { target::read_shared(self.part(index, 1).address) }
     }
 
-    /// Writes the first lane's value.
+    /// Writes one float.
     #[inline(always)]
-    pub fn set(self, index: u32, value: impl Into<F32>) {
-        // SAFETY: the float is inside the view.
-        unsafe { target::write_shared(self.part(index, 1).address, value.into()) }
+    pub fn set(self, index: u32, value: f32) {
+        self.part(index, 1).scatter(lane(), value.into());
+    }
+
+    /// Writes each lane's value to the float that it names. No two lanes name the same one.
+    #[inline(always)]
+    pub fn scatter(self, index: U32, value: F32) {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::scatter_shared(self.address, index, index.less_than(self.len), value) }
+    }
+
+    /// Starts to fill the view from global memory that this launch reads only once. The warp must
+    /// `await_copies` before it reads the result.
+    #[inline(always)]
+    pub fn start_copy(self, from: Span<f32>) {
+        target::check_bounds(0, self.len.into(), MAX_COPY.into());
+        // SAFETY: both views have this length.
+        unsafe { target::start_copy(self.address, from.part(0u32, self.len).address, self.len / 4) }
     }
 
     /// The first 128 floats.

@@ -26,11 +26,12 @@ use nvptx as target;
 
 #[cfg(not(target_arch = "nvptx64"))]
 pub use cpu::{CpuLaunch, run_on_cpu, workspace_bytes};
-pub(crate) use lanes::{F32, Mask, lane, sqrt};
+pub(crate) use lanes::{F32, Mask, U32, lane, sqrt};
 pub use memory::Span;
 pub(crate) use memory::{Shared, Table};
 pub(crate) use quad::Quad;
-pub(crate) use target::{Block, entry_point};
+pub(crate) use target::{Block, COPIES_IN_BACKGROUND, STARTS_EARLY, entry_point};
+pub(crate) use tensor::Elements;
 pub use tensor::{Dtype, Tensor};
 
 /// Lanes in a warp.
@@ -39,10 +40,34 @@ pub const WARP: u32 = 32;
 /// Floats that a warp moves in one access: four for each lane.
 pub(crate) const PASS: u32 = 4 * WARP;
 
+/// The most floats in one `Shared::start_copy`.
+const MAX_COPY: u32 = 2048;
+
 /// Where each pass over `len` floats starts.
 #[inline(always)]
 pub(crate) fn passes(len: u32) -> impl Iterator<Item = u32> {
     (0..len.div_ceil(PASS)).map(|pass| pass * PASS)
+}
+
+/// Starts all loads above this point before the work below it. To save registers, the compiler would
+/// put each load next to its use, and the warp would wait for one trip to memory after another.
+#[inline(always)]
+pub(crate) fn issue_loads() {
+    target::issue_loads();
+}
+
+/// Waits until the launch ahead in the stream has ended, where a block can start before that.
+///
+/// Until then a warp may only prefetch, read weights, or make a guess that it checks afterwards.
+#[inline(always)]
+pub(crate) fn await_launch_ahead() {
+    target::await_launch_ahead();
+}
+
+/// Waits for this warp's calls of `Shared::start_copy`.
+#[inline(always)]
+pub(crate) fn await_copies() {
+    target::await_copies();
 }
 
 /// What every block of a launch runs.
@@ -56,11 +81,17 @@ pub trait Kernel {
 
 /// Warps of a block that share a job.
 ///
-/// Each crew has a loop of its own on the GPU, so a thread needs registers for one job only.
+/// Each crew has a loop of its own on the GPU, so a thread needs registers for one job only. A
+/// block's crews are listed as `(first, (second, ()))`, and take its warps in that order.
 pub(crate) trait Crew {
     /// What each warp keeps in registers from one phase to the next.
-    type Registers: Default;
+    type Registers;
 
-    /// The work of the crew's warp number `warp` between two barriers.
+    fn warps(&self) -> u32;
+
+    /// What the crew's warp number `warp` does before its first phase.
+    fn start(&self, warp: u32) -> Self::Registers;
+
+    /// Its work between two barriers.
     fn phase(&self, phase: u32, warp: u32, registers: &mut Self::Registers);
 }

@@ -10,12 +10,18 @@
 use core::arch::{asm, global_asm, nvptx};
 
 use super::lanes::{Lanes, U32};
-use super::{Crew, F32, Mask, Quad, Shared, Span, Table, WARP};
+use super::{Crew, F32, MAX_COPY, Mask, PASS, Quad, Shared, Span, Table, WARP};
 
 /// Elements of a `Lanes` that one thread holds.
 pub(super) const WIDTH: usize = 1;
 
 pub(super) type SharedAddress = u32;
+
+/// Whether a block may start before the launch ahead of it in the stream has ended.
+pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
+
+/// Whether a warp can work while it copies to shared memory.
+pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
 
 const ALL_LANES: u32 = u32::MAX;
 
@@ -59,20 +65,10 @@ pub struct Block {
 }
 
 impl Block {
-    /// Whether a block may start before the launch ahead of it in the stream has ended.
-    pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
-
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
         // SAFETY: reads a special register.
         unsafe { nvptx::_block_idx_x() as u32 }
-    }
-
-    /// Blocks in the launch.
-    #[inline(always)]
-    pub(crate) fn count(&self) -> u32 {
-        // SAFETY: reads a special register.
-        unsafe { nvptx::_grid_dim_x() as u32 }
     }
 
     /// The SM that runs the block.
@@ -101,52 +97,53 @@ impl Block {
         Shared { address, len }
     }
 
-    /// Where blocks start early: runs `warm_up` in each warp, then waits for the launch ahead.
-    ///
-    /// That launch may still be writing, so `warm_up` must only prefetch.
+    /// Runs `count` phases, at least one.
     #[inline(always)]
-    pub(crate) fn while_waiting(&mut self, warm_up: impl Fn(u32)) {
-        if Self::STARTS_EARLY {
-            warm_up(warp());
-            // SAFETY: orders launches, and touches no memory. The next launch is let in only after
-            // the wait, so that at most one is ever waiting on the SMs.
-            unsafe {
-                asm!("griddepcontrol.wait;", "griddepcontrol.launch_dependents;", options(nostack));
-            }
-        }
+    pub(crate) fn phases(&mut self, count: u32, crews: impl Crews) {
+        crews.work(warp(), count);
     }
+}
 
-    /// Runs `count` phases, with `first_warps` warps in the first crew and the rest in the second.
+/// A list of crews.
+pub(crate) trait Crews {
+    fn work(&self, warp: u32, phases: u32);
+}
+
+impl Crews for () {
     #[inline(always)]
-    pub(crate) fn phases(
-        &mut self,
-        count: u32,
-        first_warps: u32,
-        first: &impl Crew,
-        second: &impl Crew,
-    ) {
-        let warp = warp();
-        if warp < first_warps {
-            work(first, warp, count);
-        } else {
-            work(second, warp - first_warps, count);
+    fn work(&self, _warp: u32, _phases: u32) {}
+}
+
+impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
+    #[inline(always)]
+    fn work(&self, warp: u32, phases: u32) {
+        let (crew, rest) = self;
+        if warp >= crew.warps() {
+            return rest.work(warp - crew.warps(), phases);
+        }
+        let mut registers = crew.start(warp);
+        let mut phase = 0;
+        loop {
+            crew.phase(phase, warp, &mut registers);
+            phase += 1;
+            if phase >= phases {
+                break;
+            }
+            // SAFETY: every warp passes the same number of barriers. This form of the instruction
+            // lets them do so from different places in the code.
+            unsafe { barrier(0) };
         }
     }
 }
 
 #[inline(always)]
-fn work<C: Crew>(crew: &C, warp: u32, phases: u32) {
-    let mut registers = C::Registers::default();
-    let mut phase = 0;
-    loop {
-        crew.phase(phase, warp, &mut registers);
-        phase += 1;
-        if phase >= phases {
-            break;
+pub(super) fn await_launch_ahead() {
+    if STARTS_EARLY {
+        // SAFETY: orders launches. The next launch is let in only after the wait, so that at most
+        // one is ever idling on the SMs.
+        unsafe {
+            asm!("griddepcontrol.wait;", "griddepcontrol.launch_dependents;", options(nostack));
         }
-        // SAFETY: every warp passes the same number of barriers. This form of the instruction lets
-        // them do so from different places in the code.
-        unsafe { barrier(0) };
     }
 }
 
@@ -194,9 +191,23 @@ pub(super) fn swap(value: F32, distance: u32) -> F32 {
 }
 
 #[inline(always)]
+pub(super) fn of_lane(value: F32, source: U32) -> F32 {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    let bits = unsafe { shuffle(ALL_LANES, value.0[0].to_bits(), source.0[0], WARP - 1) };
+    Lanes([f32::from_bits(bits)])
+}
+
+#[inline(always)]
 pub(super) fn all(mask: Mask) -> bool {
     // SAFETY: kernel code branches only on values that the whole warp shares.
     unsafe { vote_all(ALL_LANES, mask.has(0)) }
+}
+
+/// `ptxas` moves no load across a warp barrier, and emits nothing for one in uniform code.
+#[inline(always)]
+pub(super) fn issue_loads() {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    unsafe { warp_barrier(ALL_LANES) }
 }
 
 #[inline(always)]
@@ -264,9 +275,44 @@ pub(super) unsafe fn load(address: u64, lanes: u32) -> Quad {
     load_quad!("ld.global", reg64 own(address, 16), this_lane() < lanes)
 }
 
+/// Copies `quads` groups of four floats, at most `MAX_COPY` floats, past the L1 cache.
 #[inline(always)]
-pub(super) unsafe fn load_once(address: u64, lanes: u32) -> Quad {
-    load_quad!("ld.global.cg", reg64 own(address, 16), this_lane() < lanes)
+pub(super) unsafe fn start_copy(to: u32, from: u64, quads: u32) {
+    const ROUNDS: usize = (MAX_COPY / PASS) as usize;
+    let (to, from) = (to + 16 * this_lane(), own(from, 16));
+    let takes_part = |round: usize| this_lane() + WARP * (round as u32) < quads;
+    let mut held = [Quad::default(); ROUNDS];
+    // SAFETY: a barrier for the whole warp, whose lanes may still be reading what was there.
+    unsafe { warp_barrier(ALL_LANES) };
+    for round in 0..ROUNDS {
+        let (to, from) = (to + 4 * PASS * round as u32, from + u64::from(4 * PASS) * round as u64);
+        if !COPIES_IN_BACKGROUND {
+            held[round] = load_quad!("ld.global.cg", reg64 from, takes_part(round));
+        } else if takes_part(round) {
+            // SAFETY: the caller's contract.
+            unsafe {
+                asm!("cp.async.cg.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from,
+                    options(nostack));
+            }
+        }
+    }
+    if !COPIES_IN_BACKGROUND {
+        for round in 0..ROUNDS {
+            let to = to + 4 * PASS * round as u32;
+            store_quad!("st.shared", reg32 to, takes_part(round), held[round]);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn await_copies() {
+    // SAFETY: each lane waits for its own copies, and then the whole warp for each other.
+    unsafe {
+        if COPIES_IN_BACKGROUND {
+            asm!("cp.async.wait_all;", options(nostack));
+        }
+        warp_barrier(ALL_LANES);
+    }
 }
 
 #[inline(always)]
@@ -363,16 +409,16 @@ pub(super) unsafe fn read_table<T>(address: u64) -> T {
 }
 
 #[inline(always)]
-pub(super) fn prefetch(address: u64, bytes: u32, index: u32, workers: u32) {
+pub(super) fn prefetch(address: u64, bytes: u32) {
     const LINE_BYTES: u32 = 128;
-    let mut offset = (index * WARP + this_lane()) * LINE_BYTES;
+    let mut offset = this_lane() * LINE_BYTES;
     while offset < bytes {
         // SAFETY: a prefetch changes nothing that a program can see.
         unsafe {
             asm!("prefetch.global.L2 [{}];", in(reg64) address + u64::from(offset),
                 options(readonly, nostack));
         }
-        offset += workers * WARP * LINE_BYTES;
+        offset += WARP * LINE_BYTES;
     }
 }
 
@@ -389,12 +435,12 @@ pub(super) unsafe fn read_pair(address: u64) -> [u64; 2] {
 
 #[inline(always)]
 pub(super) unsafe fn atomic_add(address: u64, amount: u64) {
-    if this_lane() == 0 {
-        // SAFETY: the caller's contract.
-        unsafe {
-            asm!("red.relaxed.gpu.global.add.u64 [{}], {};", in(reg64) address, in(reg64) amount,
-                options(nostack));
-        }
+    // SAFETY: the caller's contract, as only lane 0 takes part. With an address that differs by
+    // lane, `ptxas` does not spend instructions on merging the lanes' additions.
+    unsafe {
+        asm!("{{ .reg .pred first; setp.eq.u32 first, {}, 0;",
+            "@first red.relaxed.gpu.global.add.u64 [{}], {}; }}",
+            in(reg32) this_lane(), in(reg64) own(address, 8), in(reg64) amount, options(nostack));
     }
 }
 
@@ -447,12 +493,12 @@ pub(super) unsafe fn read_shared(address: u32) -> f32 {
 }
 
 #[inline(always)]
-pub(super) unsafe fn write_shared(address: u32, value: F32) {
-    if this_lane() == 0 {
+pub(super) unsafe fn scatter_shared(address: u32, index: U32, mask: Mask, value: F32) {
+    if mask.has(0) {
         // SAFETY: the caller's contract.
         unsafe {
-            asm!("st.shared.f32 [{}], {};", in(reg32) address, in(reg32) value.0[0],
-                options(nostack));
+            asm!("st.shared.f32 [{}], {};", in(reg32) address + 4 * index.0[0],
+                in(reg32) value.0[0], options(nostack));
         }
     }
 }

@@ -49,13 +49,20 @@ impl Tensor {
     /// A tensor without rows.
     pub const EMPTY: Self = Self { bytes: Span::EMPTY, row_stride: 0, dtype: Dtype::F32 };
 
+    /// Whether every row starts at a multiple of four elements.
+    #[inline]
+    pub const fn is_aligned(&self) -> bool {
+        let quad_bytes = 4 * self.dtype.bytes() as u64;
+        self.row_stride.is_multiple_of(4) && self.bytes.address() & (quad_bytes - 1) == 0
+    }
+
     /// `len` elements of a row, from `start` on.
     #[inline(always)]
     pub(crate) fn part(&self, row: u32, start: u32, len: u32) -> Elements {
         let start = u64::from(row) * u64::from(self.row_stride) + u64::from(start);
         let size = self.dtype.bytes();
         let address = self.bytes.part(start * u64::from(size), len * size).address();
-        Elements { address, len, dtype: self.dtype }
+        Elements { address, len, dtype: self.dtype, is_known_aligned: false }
     }
 }
 
@@ -65,23 +72,37 @@ pub(crate) struct Elements {
     address: u64,
     len: u32,
     dtype: Dtype,
+    is_known_aligned: bool,
 }
 
 /// Elements on their way from memory. A warp stalls at `widen` and not before, so loads that it
 /// issues in between overlap with this one.
 pub(crate) struct Loading {
-    /// The bytes of four elements: all four words for f32, or else the first two.
     words: [U32; 4],
+    /// Whether 16-bit elements lie in pairs in the first two words, and not one in each.
+    is_packed: bool,
     dtype: Dtype,
 }
 
 impl Elements {
+    /// Drops the code for other cases if `known`: that the run is whole, aligned groups of four.
+    #[inline(always)]
+    pub fn aligned_if(self, known: bool) -> Self {
+        Self { is_known_aligned: known, ..self }
+    }
+
+    /// Starts moving the run into the L2 cache.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        target::prefetch(self.address, self.len * self.dtype.bytes());
+    }
+
     /// The at most 128 elements from `start` on.
     #[inline(always)]
     pub fn pass(self, start: u32) -> Self {
         target::check_bounds(start.into(), 0, self.len.into());
         let address = self.address + u64::from(start * self.dtype.bytes());
-        Self { address, len: (self.len - start).min(PASS), dtype: self.dtype }
+        Self { address, len: (self.len - start).min(PASS), ..self }
     }
 
     /// The first 128 elements. Those past the end are zero.
@@ -97,26 +118,21 @@ impl Elements {
                 (false, wide) => {
                     for i in 0..4 {
                         let index = (lane() << 2) + i as u32;
-                        let element = target::gather(address, wide, index, index.less_than(len));
-                        if wide {
-                            words[i] = element;
-                        } else {
-                            words[i / 2] = words[i / 2] + (element << (i as u32 % 2 * 16));
-                        }
+                        words[i] = target::gather(address, wide, index, index.less_than(len));
                     }
                 }
             }
         }
-        Loading { words, dtype: self.dtype }
+        Loading { words, dtype: self.dtype, is_packed: self.is_in_quads() }
     }
 
-    /// The first element, for all lanes.
+    /// The first element, four times in every lane.
     #[inline(always)]
     pub fn load_first(self) -> Loading {
         let (zero, wide) = (U32::splat(0), self.dtype == Dtype::F32);
         // SAFETY: no lane takes part unless there is a first element.
         let first = unsafe { target::gather(self.address, wide, zero, zero.less_than(self.len)) };
-        Loading { words: [first, zero, zero, zero], dtype: self.dtype }
+        Loading { words: [first; 4], dtype: self.dtype, is_packed: false }
     }
 
     /// Writes the first 128 elements, rounded to nearest even.
@@ -150,7 +166,8 @@ impl Elements {
     /// Whether each lane can move its four elements in one access.
     #[inline(always)]
     fn is_in_quads(self) -> bool {
-        self.len.is_multiple_of(4) && self.address as u32 & (4 * self.dtype.bytes() - 1) == 0
+        let is_aligned = self.address as u32 & (4 * self.dtype.bytes() - 1) == 0;
+        self.is_known_aligned || (self.len.is_multiple_of(4) && is_aligned)
     }
 }
 
@@ -159,18 +176,13 @@ impl Loading {
     #[inline(always)]
     pub fn widen(self) -> Quad {
         let [low, high, ..] = self.words;
+        let halves = if self.is_packed { [low, low >> 16, high, high >> 16] } else { self.words };
         Quad(if self.dtype == Dtype::F32 {
             self.words.map(F32::from_bits)
         } else if self.dtype == Dtype::Bf16 {
-            [low << 16, low & 0xffff_0000, high << 16, high & 0xffff_0000].map(F32::from_bits)
+            halves.map(|x| F32::from_bits(x << 16))
         } else {
-            [low, low >> 16, high, high >> 16].map(|x| x.map(target::from_f16))
+            halves.map(|x| x.map(target::from_f16))
         })
-    }
-
-    /// What `load_first` loaded.
-    #[inline(always)]
-    pub fn widen_first(self) -> F32 {
-        self.widen().0[0]
     }
 }

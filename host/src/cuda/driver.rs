@@ -96,6 +96,7 @@ calls! {
     load_module = c"cuModuleLoadData"(module: &mut Handle, image: *const c_char);
     unload_module = c"cuModuleUnload"(module: Handle);
     function = c"cuModuleGetFunction"(function: &mut Handle, module: Handle, name: *const c_char);
+    set_function_attribute = c"cuFuncSetAttribute"(function: Handle, attribute: i32, value: i32);
     occupancy = c"cuOccupancyMaxActiveBlocksPerMultiprocessor"(
         blocks: &mut i32, function: Handle, threads: i32, shared_bytes: usize);
     launch = c"cuLaunchKernel"(
@@ -114,10 +115,10 @@ calls! {
 
     create_stream = c"cuStreamCreate"(stream: &mut Handle, flags: u32);
     destroy_stream = c"cuStreamDestroy_v2"(stream: Handle);
-    query_stream = c"cuStreamQuery"(stream: Handle);
     create_event = c"cuEventCreate"(event: &mut Handle, flags: u32);
     destroy_event = c"cuEventDestroy_v2"(event: Handle);
     record_event = c"cuEventRecord"(event: Handle, stream: Handle);
+    query_event = c"cuEventQuery"(event: Handle);
     elapsed_ms = c"cuEventElapsedTime"(elapsed_ms: &mut f32, start: Handle, end: Handle);
 }
 

@@ -1,4 +1,4 @@
-//! An open GPU: its primary context, and the kernel image that it has loaded.
+//! An open GPU: its primary context, a stream, and the kernel image that it has loaded.
 
 use core::ffi::CStr;
 use core::marker::PhantomData;
@@ -9,6 +9,8 @@ use deltastep_gpu::ptx::{DELTA_STEP, Image, OLDEST_ARCHITECTURE};
 use super::GpuInfo;
 use super::driver::{self, Driver, Handle, fetch};
 use crate::{Error, Version};
+
+const STREAM_NON_BLOCKING: u32 = 1;
 
 /// How [`Device::cuda_with`](crate::Device::cuda_with) opens a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,8 @@ impl<'a> CudaOptions<'a> {
 pub(crate) struct Gpu {
     pub info: GpuInfo,
     pub(super) driver: Driver,
+    /// All ops share it: once a process has used a few streams, each of its launches takes longer.
+    pub(super) stream: Handle,
     pub(super) maps_memory: bool,
     /// Set when an op was dropped with work still running, which needs the context to stay.
     pub(super) has_leaked: AtomicBool,
@@ -80,7 +84,8 @@ impl Gpu {
         }
         // SAFETY: `drop` releases it.
         let context = fetch(|out| unsafe { driver.retain_context(out, device) })?;
-        Ok(Self {
+        let mut gpu = Self {
+            stream: Handle::NULL,
             maps_memory: info.mapped_memory && options.mapped_memory,
             has_leaked: AtomicBool::new(false),
             modules: Default::default(),
@@ -89,7 +94,13 @@ impl Gpu {
             device,
             context,
             architecture,
-        })
+        };
+        // SAFETY: `drop` destroys it.
+        let create = |driver: Current<'_>| {
+            fetch(|out| unsafe { driver.create_stream(out, STREAM_NON_BLOCKING) })
+        };
+        gpu.stream = gpu.enter().and_then(create)?;
+        Ok(gpu)
     }
 
     /// Makes the context current on this thread for as long as the result lives.
@@ -150,6 +161,9 @@ impl Drop for Gpu {
         // SAFETY: ops borrow the GPU, so none is left. Nothing can be done about a failure here.
         unsafe {
             if let Ok(driver) = self.enter() {
+                if self.stream != Handle::NULL {
+                    let _ = driver.destroy_stream(self.stream);
+                }
                 for module in &self.modules {
                     if let module @ 1.. = module.load(Ordering::Acquire) {
                         let _ = driver.unload_module(Handle(module));

@@ -12,31 +12,58 @@ static EARLY_START: LaunchAttribute = LaunchAttribute { id: 6, value: [1, 0, 0, 
 /// Older drivers cannot capture an early start in a graph.
 const EARLY_START_DRIVER: Version = Version { major: 12, minor: 3 };
 
+/// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
+const MAX_SHARED_BYTES: i32 = 8;
+
+/// The entry points that one layout can need.
 pub(super) struct Kernel {
-    function: Handle,
-    threads: u32,
-    shared_bytes: u32,
+    best: Entry,
+    /// For tensors that are not aligned as `best` needs.
+    general: Entry,
     can_start_early: bool,
     /// Blocks that the whole GPU runs at once.
     pub resident_blocks: u32,
     pub architecture: u32,
 }
 
+struct Entry {
+    function: Handle,
+    threads: u32,
+    shared_bytes: u32,
+}
+
+impl Entry {
+    fn find(
+        driver: &Current<'_>,
+        module: Handle,
+        variant: Variant,
+        layout: &Layout,
+    ) -> Result<Self, Error> {
+        // SAFETY: the module stays loaded while the GPU is open, and the name is a C string.
+        let function = fetch(|out| unsafe { driver.function(out, module, variant.name.as_ptr()) })?;
+        // Ops of every shape share the function, so each asks for the most that any of them needs.
+        let most = variant.max_shared_bytes() as i32;
+        // SAFETY: the function exists.
+        unsafe { driver.set_function_attribute(function, MAX_SHARED_BYTES, most)? };
+        Ok(Self {
+            function,
+            threads: variant.threads(layout),
+            shared_bytes: variant.shared_bytes(layout),
+        })
+    }
+}
+
 impl Kernel {
     pub fn load(gpu: &Gpu, driver: &Current<'_>, layout: &Layout) -> Result<Self, Error> {
         let (module, image) = gpu.module(driver)?;
-        let variant = Variant::of(layout);
-        let (threads, shared_bytes) = (variant.threads(layout), variant.shared_bytes(layout));
-        // SAFETY: the module stays loaded while the GPU is open, and the name is a C string.
-        let (function, blocks_per_sm) = unsafe {
-            let function = fetch(|out| driver.function(out, module, variant.name.as_ptr()))?;
-            let (threads, shared_bytes) = (threads as i32, shared_bytes as usize);
-            (function, fetch(|out| driver.occupancy(out, function, threads, shared_bytes))?)
-        };
+        let best = Entry::find(driver, module, Variant::of(layout), layout)?;
+        let (threads, shared_bytes) = (best.threads as i32, best.shared_bytes as usize);
+        // SAFETY: the function exists.
+        let blocks_per_sm =
+            fetch(|out| unsafe { driver.occupancy(out, best.function, threads, shared_bytes) })?;
         Ok(Self {
-            function,
-            threads,
-            shared_bytes,
+            best,
+            general: Entry::find(driver, module, Variant::GENERAL, layout)?,
             can_start_early: image.starts_early && gpu.info.driver_version >= EARLY_START_DRIVER,
             resident_blocks: blocks_per_sm.max(1) as u32 * gpu.info.sm_count as u32,
             architecture: image.architecture,
@@ -56,16 +83,17 @@ impl Kernel {
         early: bool,
         params: &Params,
     ) -> Result<(), Error> {
+        let entry = if params.is_aligned() { &self.best } else { &self.general };
         let config = LaunchConfig {
             grid: [blocks, 1, 1],
-            block: [self.threads, 1, 1],
-            shared_bytes: self.shared_bytes,
+            block: [entry.threads, 1, 1],
+            shared_bytes: entry.shared_bytes,
             stream,
             attributes: &EARLY_START,
             attribute_count: (early && self.can_start_early).into(),
         };
         let arguments = [core::ptr::from_ref(params).cast()];
         // SAFETY: the caller's contract. The driver copies the argument before it returns.
-        unsafe { driver.launch_with(&config, self.function, arguments.as_ptr()) }
+        unsafe { driver.launch_with(&config, entry.function, arguments.as_ptr()) }
     }
 }

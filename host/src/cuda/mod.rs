@@ -2,7 +2,7 @@
 //!
 //! - `os` and `driver` open the driver and bind the calls that we use.
 //! - `gpu` holds a context and its kernel image.
-//! - `queue` owns one op's stream and allocations, `kernel` launches, and `session` runs the
+//! - `queue` owns one op's allocations, `kernel` launches, and `session` runs the
 //!   mailbox's protocol with them.
 //! - `interop` describes the caller's streams and buffers.
 

@@ -1,4 +1,4 @@
-//! What one op owns on a GPU: a stream, two events, device memory and pinned memory.
+//! What one op owns on a GPU: device memory, pinned memory, and events that follow its work.
 
 use core::ptr;
 use core::sync::atomic::Ordering;
@@ -12,14 +12,20 @@ use crate::executor::saturate;
 /// The time for a copy, and for running work to end when an op is dropped.
 pub(super) const PATIENCE_US: u64 = 10_000_000;
 
-const STREAM_NON_BLOCKING: u32 = 1;
+const EVENT_DISABLE_TIMING: u32 = 2;
 const HOST_ALLOC_DEVICE_MAP: u32 = 2;
 
 /// A field is zero until its resource exists, so that `drop` can undo a set-up that failed halfway.
 pub(super) struct Queue<'g> {
     pub gpu: &'g Gpu,
-    pub stream: Handle,
-    pub events: [Handle; 2],
+    /// For timing a launch.
+    pub timers: [Handle; 2],
+    /// Recorded behind this op's work, since the stream also carries that of others.
+    fence: Handle,
+    /// Whether the GPU may be using the memory. Between calls, only after a failure.
+    in_flight: bool,
+    /// Whether `fence` has been recorded since work last started.
+    is_fenced: bool,
     pub memory: u64,
     pub pinned: *mut u8,
 }
@@ -32,8 +38,15 @@ unsafe impl Sync for Queue<'_> {}
 impl<'g> Queue<'g> {
     pub fn new(gpu: &'g Gpu, device_bytes: u64, pinned_bytes: u64) -> Result<Self, Error> {
         let driver = gpu.enter()?;
-        let (stream, events) = (Handle::NULL, [Handle::NULL; 2]);
-        let mut queue = Self { gpu, stream, events, memory: 0, pinned: ptr::null_mut() };
+        let mut queue = Self {
+            gpu,
+            timers: [Handle::NULL; 2],
+            fence: Handle::NULL,
+            in_flight: false,
+            is_fenced: false,
+            memory: 0,
+            pinned: ptr::null_mut(),
+        };
         let flags = if gpu.maps_memory { HOST_ALLOC_DEVICE_MAP } else { 0 };
         // SAFETY: each call writes one handle, which `drop` gives back.
         unsafe {
@@ -43,26 +56,55 @@ impl<'g> Queue<'g> {
             queue.pinned = fetch(|out| driver.allocate_pinned(out, saturate(pinned_bytes), flags))
                 .map_err(with_size(pinned_bytes))?;
             queue.pinned.write_bytes(0, pinned_bytes as usize);
-            queue.stream = fetch(|out| driver.create_stream(out, STREAM_NON_BLOCKING))?;
-            for event in &mut queue.events {
+            queue.fence = fetch(|out| driver.create_event(out, EVENT_DISABLE_TIMING))?;
+            for event in &mut queue.timers {
                 *event = fetch(|out| driver.create_event(out, 0))?;
             }
         }
         Ok(queue)
     }
 
-    /// Whether all that was put on the stream has run.
-    pub fn is_idle(&self, driver: &Current<'_>) -> Result<bool, Error> {
-        // SAFETY: the stream exists.
-        match unsafe { driver.query_stream(self.stream) } {
+    /// Gives the memory to the GPU while `work` puts something on the stream and waits for it. If
+    /// that fails, the GPU keeps the memory until `reclaim` finds it done.
+    pub fn lend(
+        &mut self,
+        work: impl FnOnce(&Current<'_>, &mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.reclaim()?;
+        let driver = self.gpu.enter()?;
+        (self.in_flight, self.is_fenced) = (true, false);
+        let done = work(&driver, self);
+        // The first look also records the fence, so that the next call need not wait for that.
+        self.in_flight = done.is_err() && self.is_idle(&driver) != Ok(true);
+        done
+    }
+
+    /// Succeeds if the host has the memory.
+    pub fn reclaim(&mut self) -> Result<(), Error> {
+        if self.in_flight && !self.is_idle(&self.gpu.enter()?)? {
+            return Err(Error::Busy);
+        }
+        self.in_flight = false;
+        Ok(())
+    }
+
+    /// Waits for this op's work. The driver's own wait has no time limit, so this one polls.
+    pub fn drain(&mut self, driver: &Current<'_>, timeout_us: u64) -> Result<(), Error> {
+        spin(timeout_us, |_| self.is_idle(driver))
+    }
+
+    /// Whether this op's work has run. It fails if that work faulted.
+    pub fn is_idle(&mut self, driver: &Current<'_>) -> Result<bool, Error> {
+        if !self.is_fenced {
+            // SAFETY: the event and the stream exist.
+            unsafe { driver.record_event(self.fence, self.gpu.stream)? };
+            self.is_fenced = true;
+        }
+        // SAFETY: the event exists.
+        match unsafe { driver.query_event(self.fence) } {
             Err(Error::Driver { status: driver::NOT_READY, .. }) => Ok(false),
             answer => answer.map(|()| true),
         }
-    }
-
-    /// The driver's own wait has no time limit, so this one polls.
-    pub fn drain(&self, driver: &Current<'_>, timeout_us: u64) -> Result<(), Error> {
-        spin(timeout_us, |_| self.is_idle(driver))
     }
 }
 
@@ -94,7 +136,7 @@ fn with_size(bytes: u64) -> impl Fn(Error) -> Error {
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
         let Ok(driver) = self.gpu.enter() else { return };
-        if self.stream != Handle::NULL
+        if self.in_flight
             && let Err(Error::Timeout { .. }) = self.drain(&driver, PATIENCE_US)
         {
             // The GPU may still write to the memory, so it must not be reused.
@@ -103,11 +145,10 @@ impl Drop for Queue<'_> {
         }
         // SAFETY: each resource exists and is idle. Nothing can be done about a failure here.
         unsafe {
-            for event in self.events.into_iter().filter(|&event| event != Handle::NULL) {
-                let _ = driver.destroy_event(event);
-            }
-            if self.stream != Handle::NULL {
-                let _ = driver.destroy_stream(self.stream);
+            for event in [self.fence, self.timers[0], self.timers[1]] {
+                if event != Handle::NULL {
+                    let _ = driver.destroy_event(event);
+                }
             }
             if !self.pinned.is_null() {
                 let _ = driver.free_pinned(self.pinned);

@@ -2,7 +2,7 @@
 //!
 //! The mailbox is pinned memory that the kernel addresses directly. The host writes the inputs,
 //! launches, and spins until every block has left its receipt there, which is sooner than the
-//! driver would tell. The pinned memory belongs to one side at a time: `in_flight` says which.
+//! driver would tell.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -41,8 +41,6 @@ pub(crate) struct Session<'g> {
     receipts: Region,
     /// In the pinned memory, after the mailbox.
     staging: Region,
-    /// Whether the GPU may be using the pinned memory. Between calls, only after a failed wait.
-    in_flight: bool,
     pub timeout_us: u64,
     /// Whether launches must keep to as many SMs as they have blocks.
     pub is_confined: bool,
@@ -69,7 +67,6 @@ impl<'g> Session<'g> {
             mailbox_address,
             receipts: plan.receipts,
             staging,
-            in_flight: false,
             timeout_us: DEFAULT_TIMEOUT_US,
             is_confined: false,
             profile: None,
@@ -102,39 +99,51 @@ impl<'g> Session<'g> {
 
     /// Runs a launch whose views lie in this session's allocations, and waits for it.
     pub fn run(&mut self, launch: Launch, params: &Params) -> Result<(), Error> {
-        let driver = self.hand_over()?;
-        let Queue { stream, events: [start, end], pinned, .. } = self.queue;
-        let is_mapped = self.queue.gpu.maps_memory;
-        // SAFETY: all of it lies in the queue's allocations, which outlive the work on its stream.
-        unsafe {
-            if !is_mapped {
-                let Region { offset, bytes } = launch.inputs;
-                let from = pinned.add(offset as usize);
-                driver.copy_in(self.mailbox_address + offset, from, bytes as usize, stream)?;
+        let (gpu, mailbox, [start, end]) =
+            (self.queue.gpu, self.mailbox_address, self.queue.timers);
+        let (stream, receipts) = (gpu.stream, self.receipts());
+        self.queue.lend(|driver, queue| {
+            // SAFETY: all of it lies in the queue's allocations, which outlive the work.
+            unsafe {
+                if !gpu.maps_memory {
+                    let Region { offset, bytes } = launch.inputs;
+                    let from = queue.pinned.add(offset as usize);
+                    driver.copy_in(mailbox + offset, from, bytes as usize, stream)?;
+                }
+                if launch.timed {
+                    driver.record_event(start, stream)?;
+                }
+                self.kernel.launch(driver, stream, launch.blocks, false, params)?;
+                if launch.timed {
+                    driver.record_event(end, stream)?;
+                }
+                if !gpu.maps_memory {
+                    let Region { offset, bytes } = launch.results;
+                    let to = queue.pinned.add(offset as usize);
+                    driver.copy_out(to, mailbox + offset, bytes as usize, stream)?;
+                }
             }
-            if launch.timed {
-                driver.record_event(start, stream)?;
+            if !gpu.maps_memory || launch.timed {
+                return queue.drain(driver, self.timeout_us);
             }
-            self.kernel.launch(&driver, stream, launch.blocks, false, params)?;
-            if launch.timed {
-                driver.record_event(end, stream)?;
-            }
-            if !is_mapped {
-                let Region { offset, bytes } = launch.results;
-                let to = pinned.add(offset as usize);
-                driver.copy_out(to, self.mailbox_address + offset, bytes as usize, stream)?;
-            }
-        }
-        if is_mapped && !launch.timed {
-            self.await_receipts(&driver, launch.blocks, params.report.sequence)?;
-        } else {
-            self.queue.drain(&driver, self.timeout_us)?;
-        }
-        self.in_flight = false;
+            let (mut signed, mut next_check_us) = (0, FAULT_CHECK_US);
+            spin(self.timeout_us, |elapsed_us| {
+                let is_signed = |block| receipts.get(block).sequence() == params.report.sequence;
+                while signed < launch.blocks && is_signed(signed) {
+                    signed += 1;
+                }
+                if signed < launch.blocks && elapsed_us >= next_check_us {
+                    next_check_us = elapsed_us + FAULT_CHECK_US;
+                    queue.is_idle(driver)?;
+                }
+                Ok(signed == launch.blocks)
+            })
+        })?;
         if launch.timed {
+            let driver = gpu.enter()?;
             // SAFETY: both events have been reached.
             let elapsed_ms = fetch(|out| unsafe { driver.elapsed_ms(out, start, end) })?;
-            let sms_used = self.sms_used(launch.blocks);
+            let sms_used = receipts.sms_used(launch.blocks);
             self.profile = Some(StepProfile { device_us: 1e3 * elapsed_ms, sms_used });
         }
         Ok(())
@@ -151,7 +160,7 @@ impl<'g> Session<'g> {
         blocks: u32,
         params: &Params,
     ) -> Result<(), Error> {
-        self.reclaim()?;
+        self.queue.reclaim()?;
         let driver = self.queue.gpu.enter()?;
         // SAFETY: the caller's contract.
         unsafe { self.kernel.launch(&driver, stream.handle, blocks, !self.is_confined, params) }
@@ -161,7 +170,7 @@ impl<'g> Session<'g> {
     pub fn clear(&mut self, region: Region) -> Result<(), Error> {
         // SAFETY: the region comes from the plan that sized the allocation.
         self.transfer(|driver, queue| unsafe {
-            driver.fill(queue.memory + region.offset, 0, region.bytes as usize, queue.stream)
+            driver.fill(queue.memory + region.offset, 0, region.bytes as usize, queue.gpu.stream)
         })
     }
 
@@ -172,7 +181,7 @@ impl<'g> Session<'g> {
         let (from, bytes) = (staged.as_ptr(), staged.len());
         // SAFETY: the region comes from the plan that sized the allocation.
         self.transfer(|driver, queue| unsafe {
-            driver.copy_in(queue.memory + region.offset, from, bytes, queue.stream)
+            driver.copy_in(queue.memory + region.offset, from, bytes, queue.gpu.stream)
         })
     }
 
@@ -182,7 +191,7 @@ impl<'g> Session<'g> {
         let to = self.pinned(self.staging)?[..bytes].as_mut_ptr();
         // SAFETY: the region comes from the plan that sized the allocation.
         self.transfer(|driver, queue| unsafe {
-            driver.copy_out(to, queue.memory + region.offset, bytes, queue.stream)
+            driver.copy_out(to, queue.memory + region.offset, bytes, queue.gpu.stream)
         })?;
         Ok(&self.pinned(self.staging)?[..bytes])
     }
@@ -191,67 +200,38 @@ impl<'g> Session<'g> {
         &mut self,
         start: impl FnOnce(&Current<'_>, &Queue<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let driver = self.hand_over()?;
-        start(&driver, &self.queue)?;
-        self.queue.drain(&driver, PATIENCE_US)?;
-        self.in_flight = false;
-        Ok(())
-    }
-
-    /// Gives the pinned memory to the GPU.
-    fn hand_over(&mut self) -> Result<Current<'g>, Error> {
-        self.reclaim()?;
-        let driver = self.queue.gpu.enter()?;
-        self.in_flight = true;
-        Ok(driver)
-    }
-
-    /// Takes the pinned memory back after a failed wait, if the GPU is done by now.
-    fn reclaim(&mut self) -> Result<(), Error> {
-        if self.in_flight && !self.queue.is_idle(&self.queue.gpu.enter()?)? {
-            return Err(Error::Busy);
-        }
-        self.in_flight = false;
-        Ok(())
+        self.queue.lend(|driver, queue| {
+            start(driver, queue)?;
+            queue.drain(driver, PATIENCE_US)
+        })
     }
 
     fn pinned(&mut self, region: Region) -> Result<&mut [u8], Error> {
-        self.reclaim()?;
+        self.queue.reclaim()?;
         let len = self.staging.end() as usize;
         // SAFETY: the memory is ours and initialised, and the GPU does not have it.
         Ok(&mut unsafe { core::slice::from_raw_parts_mut(self.queue.pinned, len) }[region.range()])
     }
 
-    fn await_receipts(
-        &self,
-        driver: &Current<'_>,
-        blocks: u32,
-        sequence: u64,
-    ) -> Result<(), Error> {
-        let (mut signed, mut next_check_us) = (0, FAULT_CHECK_US);
-        spin(self.timeout_us, |elapsed_us| {
-            while signed < blocks && self.receipt(signed).sequence() == sequence {
-                signed += 1;
-            }
-            if signed < blocks && elapsed_us >= next_check_us {
-                next_check_us = elapsed_us + FAULT_CHECK_US;
-                self.queue.is_idle(driver)?;
-            }
-            Ok(signed == blocks)
-        })
+    fn receipts(&self) -> Receipts {
+        Receipts(self.queue.pinned.wrapping_add(self.receipts.offset as usize).cast())
     }
+}
 
+/// The mailbox's word for each block. Not kept beyond a call on the session.
+#[derive(Clone, Copy)]
+struct Receipts(*mut u64);
+
+impl Receipts {
     /// Acquires what the block released: its outputs, its failures and its state.
-    fn receipt(&self, block: u32) -> Receipt {
-        let offset = self.receipts.nth(block as usize, 8).offset as usize;
+    fn get(self, block: u32) -> Receipt {
         // SAFETY: the plan has an aligned word for each block, which the GPU writes atomically.
-        let word = unsafe { AtomicU64::from_ptr(self.queue.pinned.add(offset).cast()) };
-        Receipt(word.load(Ordering::Acquire))
+        Receipt(unsafe { AtomicU64::from_ptr(self.0.add(block as usize)) }.load(Ordering::Acquire))
     }
 
-    fn sms_used(&self, blocks: u32) -> usize {
+    fn sms_used(self, blocks: u32) -> usize {
         let mut used = [0u64; Receipt::MAX_SMS as usize / 64];
-        for sm in (0..blocks).map(|block| self.receipt(block).sm() as usize) {
+        for sm in (0..blocks).map(|block| self.get(block).sm() as usize) {
             used[sm / 64] |= 1 << (sm % 64);
         }
         used.iter().map(|word| word.count_ones() as usize).sum()

@@ -1,6 +1,6 @@
 //! From a list of slots to the kernel's argument.
 
-use deltastep_gpu::delta::{Divisor, MAX_BATCH, Params};
+use deltastep_gpu::delta::{Divisor, MAX_BATCH, Params, Split};
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Tensor;
 
@@ -11,7 +11,7 @@ use crate::{Capacity, DeltaShape, Error};
 #[derive(Clone, Copy)]
 pub(super) struct Batch<'s> {
     slots: &'s [usize],
-    pub blocks: u32,
+    pub split: Split,
 }
 
 impl<'s> Batch<'s> {
@@ -36,7 +36,7 @@ impl<'s> Batch<'s> {
         if let Some(&slot) = repeated {
             return Err(Error::SlotRepeated { slot });
         }
-        Ok(Self { slots, blocks: executor.blocks((slots.len() * shape.value_heads()) as u32) })
+        Ok(Self { slots, split: executor.split((slots.len() * shape.value_heads()) as u32) })
     }
 
     /// The argument for a batch that is not empty, with the op's device memory at `memory`.
@@ -55,9 +55,10 @@ impl<'s> Batch<'s> {
         Params {
             layout,
             rows: self.slots.len() as u32,
+            bank_len: layout.bank_len(),
             per_row: Divisor::new(layout.value_heads),
             per_key_head: Divisor::new(layout.value_heads / layout.key_heads),
-            per_block: Divisor::new(self.blocks),
+            split: self.split,
             ledgers: plan.ledgers.span(memory),
             banks: plan.banks.span(memory),
             weights: plan.weights.span(memory),

@@ -40,7 +40,9 @@ impl DeltaStep<'_> {
         inputs: &DeltaInputs<DeviceTensor<'_>>,
         output: impl Into<DeviceTensorMut<'o>>,
     ) -> Result<(), Error> {
-        let (batch, rows) = (self.batch(slots)?, slots.len());
+        let (mut batch, rows) = (self.batch(slots)?, slots.len());
+        // Writers read the inputs again, which is cheap here but not from the mailbox.
+        batch.split = batch.split.with_writers(self.executor.sms());
         let session = self.executor.session.as_mut().ok_or(Error::NeedsGpu)?;
         let (inputs, lens) = (inputs.all(DeviceTensor::EMPTY), self.shape.input_lens());
         let mut views = [simt::Tensor::EMPTY; 6];
@@ -54,7 +56,7 @@ impl DeltaStep<'_> {
         let (plan, memory) = (&self.executor.plan, session.addresses().memory);
         let params = batch.params(&self.shape, plan, memory, views, output, Report::NONE);
         // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
-        unsafe { session.enqueue(stream.into(), batch.blocks, &params) }
+        unsafe { session.enqueue(stream.into(), batch.split.blocks(), &params) }
     }
 
     /// [`Self::step_batch`], which also measures the launch on the device and so takes longer.

@@ -207,7 +207,7 @@ impl<'a> DeltaStep<'a> {
         let (regions, lens) = (self.input_regions(rows, dtypes), shape.input_lens());
         let output = plan.output.nth(0, (rows * shape.value_len() * output_dtype.bytes()) as u64);
         let launch = Launch {
-            blocks: batch.blocks,
+            blocks: batch.split.blocks(),
             inputs: Region { bytes: regions[5].end() - plan.inputs.offset, ..plan.inputs },
             results: Region::first(output.end()),
             timed,

@@ -2,6 +2,7 @@
 
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Variant};
+use deltastep_gpu::simt::{WARP, workspace_bytes};
 
 use crate::error::attempt;
 use crate::executor::{Needs, Plan};
@@ -58,11 +59,11 @@ impl DeltaShape {
     /// The most key heads, and the most value heads.
     pub const MAX_HEADS: usize = MAX_SHARES as usize;
     /// The largest K.
-    pub const MAX_KEY_DIM: usize = 256;
+    pub const MAX_KEY_DIM: usize = kernel::MAX_KEY_DIM as usize;
     /// The largest V.
-    pub const MAX_VALUE_DIM: usize = 512;
+    pub const MAX_VALUE_DIM: usize = kernel::MAX_VALUE_DIM as usize;
     /// The most taps.
-    pub const MAX_TAPS: usize = 8;
+    pub const MAX_TAPS: usize = kernel::MAX_TAPS as usize;
 
     /// Kimi Delta Attention: a decay of exp(−exp(A_log)·softplus(g + dt_bias)) for each key
     /// channel, a sigmoid gate, 4 taps and a norm epsilon of 1e-5.
@@ -229,6 +230,8 @@ impl DeltaShape {
             input_len += inputs[i] as u64;
             i += 1;
         }
+        let variant = Variant::of(&layout);
+        let warps = variant.threads(&layout) / WARP;
         let needs = Needs {
             weights_bytes: 4 * layout.weights_len() as u64,
             bank_bytes: 4 * layout.bank_len() as u64,
@@ -236,7 +239,7 @@ impl DeltaShape {
             input_count: inputs.len() as u64,
             output_bytes: 4 * self.value_len() as u64,
             jobs_per_row: layout.value_heads,
-            workspace_bytes: Variant::of(&layout).workspace_bytes(&layout) as u64,
+            workspace_bytes: workspace_bytes(warps, variant.shared_bytes(&layout)) as u64,
         };
         Ok(Plan::new(&needs, capacity))
     }
@@ -276,15 +279,19 @@ impl DeltaShape {
         [self.qk_len(), self.qk_len(), self.value_len(), self.decay_len(), self.value_heads, z]
     }
 
-    /// To the kernel, no convolution is one tap of weight 1.
+    /// To the kernel, no convolution is one tap of weight 1. Taps of weight 0 are added where that
+    /// lets a tuned kernel run the layer.
     pub(super) const fn layout(&self) -> Layout {
-        Layout {
+        let padded = Layout {
             key_heads: self.key_heads as u32,
             value_heads: self.value_heads as u32,
             key_dim: self.key_dim as u32,
             value_dim: self.value_dim as u32,
-            taps: if let Some(taps) = self.taps { taps as u32 } else { 1 },
-        }
+            taps: Variant::TUNED_TAPS,
+        };
+        let taps = if let Some(taps) = self.taps { taps as u32 } else { 1 };
+        let pads = taps <= padded.taps && Variant::of(&padded).is_tuned();
+        if pads { padded } else { Layout { taps, ..padded } }
     }
 
     pub(super) fn rule(&self) -> Rule {

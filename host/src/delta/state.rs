@@ -156,7 +156,8 @@ fn window_elements(
 ) -> impl Iterator<Item = (usize, usize)> {
     let layout = shape.layout();
     let (strip, (_, first_channel)) = (layout.strip(part as u32, 0), shape.parts()[part]);
-    let (len, width, planes) = (strip.len as usize, strip.width as usize, layout.taps as usize - 1);
+    let (len, width, planes) =
+        (strip.len as usize, strip.width as usize, shape.taps().saturating_sub(1));
     (0..len).flat_map(move |i| {
         let end = (first_channel + head * len + i + 1) * planes;
         (0..planes).map(move |plane| (end - 1 - plane, plane * width + i))

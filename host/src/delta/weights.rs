@@ -77,18 +77,20 @@ impl<'a> DeltaWeights<'a> {
     /// Writes weights that passed `check`, as [`Layout`](deltastep_gpu::delta::Layout) lays them.
     pub(super) fn upload(&self, shape: &DeltaShape, executor: &mut Executor) -> Result<(), Error> {
         let (layout, region) = (shape.layout(), executor.plan.weights);
-        let taps = layout.taps as usize;
+        let (taps, bias_plane) = (shape.taps().max(1), layout.taps as usize);
         for (part, (count, first_channel)) in (0..).zip(shape.parts()) {
             let strip = layout.strip(part, 0);
             let (len, width) = (strip.len as usize, strip.width as usize);
-            let strips = Pieces { region, start: strip.weights, len: (taps + 1) * width, count };
+            let strips =
+                Pieces { region, start: strip.weights, len: (bias_plane + 1) * width, count };
             executor.write(strips, |head, planes| {
                 for (i, channel) in (first_channel + head * len..).take(len).enumerate() {
                     for age in 0..taps {
                         let tap = (channel + 1) * taps - 1 - age;
                         planes[age * width + i] = element(self.conv_weight, tap, 1.0);
                     }
-                    planes[taps * width + i] = element(self.conv_bias, channel, 0.0);
+                    // Adding zero turns −0 into +0, which no tap of weight 0 can then change.
+                    planes[bias_plane * width + i] = element(self.conv_bias, channel, 0.0) + 0.0;
                 }
             })?;
         }
@@ -100,14 +102,14 @@ impl<'a> DeltaWeights<'a> {
             Pieces { region, start, len, count: shape.value_heads() },
             |head, own| {
                 let (dt_bias, rest) = own.split_at_mut(layout.key_width() as usize);
-                let (gate_bias, a_log) = rest.split_at_mut(layout.value_width() as usize);
+                let (gate_bias, rate) = rest.split_at_mut(layout.value_width() as usize);
                 for (i, bias) in dt_bias[..key_dim].iter_mut().enumerate() {
                     *bias = element(self.dt_bias, head * decays + i % decays, 0.0);
                 }
                 for (i, bias) in gate_bias[..value_dim].iter_mut().enumerate() {
                     *bias = element(self.gate_bias, head * value_dim + i, 0.0);
                 }
-                a_log[0] = self.a_log.get(head);
+                rate[0] = (libm::exp(self.a_log.get(head).into()) as f32).min(f32::MAX);
             },
         )?;
 

@@ -6,7 +6,7 @@
 mod cpu;
 mod plan;
 
-use deltastep_gpu::delta::{Layout, Params, Variant};
+use deltastep_gpu::delta::{Layout, Params, Split, Variant};
 #[cfg(feature = "cuda")]
 pub(crate) use plan::saturate;
 pub use plan::{Capacity, Footprint};
@@ -105,13 +105,19 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// The blocks for `jobs` jobs: no more than run at once, as each works through its share. A
-    /// block runs on one SM, so a limit on SMs is a limit on blocks.
-    pub fn blocks(&self, jobs: u32) -> u32 {
+    /// The SMs that a launch may use.
+    #[cfg(feature = "cuda")]
+    pub fn sms(&self) -> u32 {
+        self.sm_limit.unwrap_or(self.session.as_ref().map_or(1, Session::sm_count) as u32)
+    }
+
+    /// Shares `jobs` jobs among no more blocks than run at once. A block runs on one SM, so a limit
+    /// on SMs is a limit on blocks.
+    pub fn split(&self, jobs: u32) -> Split {
         let at_once = cpu::DEFAULT_BLOCKS;
         #[cfg(feature = "cuda")]
         let at_once = self.session.as_ref().map_or(at_once, Session::resident_blocks);
-        self.sm_limit.unwrap_or(at_once).min(jobs).min(plan::MAX_BLOCKS)
+        Split::in_turn(jobs, self.sm_limit.unwrap_or(at_once).min(plan::MAX_BLOCKS))
     }
 
     /// Runs the kernel and waits for it. `params` must make views of the plan's pieces only.

@@ -19,6 +19,11 @@ pub(in crate::simt) fn swap(value: F32, distance: u32) -> F32 {
 }
 
 #[inline(always)]
+pub(in crate::simt) fn of_lane(value: F32, source: U32) -> F32 {
+    source.map(|lane| value.0[lane as usize % WIDTH])
+}
+
+#[inline(always)]
 pub(in crate::simt) fn all(mask: Mask) -> bool {
     mask.0.0.iter().fold(u32::MAX, |all, lane| all & lane) != 0
 }

@@ -10,7 +10,7 @@ use super::WIDTH;
 use crate::simt::lanes::{Lanes, U32};
 use crate::simt::{F32, Mask, Quad};
 
-pub(in crate::simt) use self::{load as load_once, store as store_once};
+pub(in crate::simt) use self::store as store_once;
 
 pub(in crate::simt) type SharedAddress = u64;
 
@@ -126,7 +126,22 @@ pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
 }
 
 #[inline(always)]
-pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32, _index: u32, _workers: u32) {}
+pub(in crate::simt) fn issue_loads() {}
+
+#[inline(always)]
+pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32) {}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn start_copy(to: u64, from: u64, quads: u32) {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<[f32; 4]>(from).copy_to_nonoverlapping(pointer(to), quads as usize) }
+}
+
+#[inline(always)]
+pub(in crate::simt) fn await_copies() {}
+
+#[inline(always)]
+pub(in crate::simt) fn await_launch_ahead() {}
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn read_pair(address: u64) -> [u64; 2] {
@@ -181,7 +196,9 @@ pub(in crate::simt) unsafe fn read_shared(address: u64) -> f32 {
 }
 
 #[inline(always)]
-pub(in crate::simt) unsafe fn write_shared(address: u64, value: F32) {
-    // SAFETY: the caller's contract.
-    unsafe { pointer::<f32>(address).write(value.0[0]) }
+pub(in crate::simt) unsafe fn scatter_shared(address: u64, index: U32, mask: Mask, value: F32) {
+    for lane in (0..WIDTH).filter(|&lane| mask.has(lane)) {
+        // SAFETY: the caller's contract.
+        unsafe { pointer::<f32>(address).add(index.0[lane] as usize).write(value.0[lane]) };
+    }
 }

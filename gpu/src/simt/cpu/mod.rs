@@ -5,7 +5,7 @@ mod float_mode;
 mod memory;
 mod order;
 
-pub(super) use arithmetic::{all, from_f16, lane, mul_add, sqrt, swap, to_f16};
+pub(super) use arithmetic::{all, from_f16, lane, mul_add, of_lane, sqrt, swap, to_f16};
 pub(super) use memory::*;
 
 use super::{Crew, Kernel, Shared, Span, Table, WARP};
@@ -15,7 +15,14 @@ use order::Shuffler;
 /// Elements of a `Lanes` that one call works on.
 pub(super) const WIDTH: usize = WARP as usize;
 
-/// Alignment of each part of the workspace.
+/// Nothing overlaps here, but these are the richer paths through a kernel, so the ones to test.
+pub(crate) const STARTS_EARLY: bool = true;
+pub(crate) const COPIES_IN_BACKGROUND: bool = true;
+
+/// The most that a warp may keep between phases.
+const REGISTER_BYTES: usize = 64;
+
+/// Alignment of the shared memory in the workspace.
 const ALIGN: usize = 64;
 
 /// Entry points exist only in the PTX.
@@ -37,9 +44,9 @@ pub struct CpuLaunch {
     pub seed: u64,
 }
 
-/// The workspace that a launch needs, given what all of a block's warps keep between phases.
-pub const fn workspace_bytes(shared_bytes: u32, register_bytes: usize) -> usize {
-    shared_bytes as usize + register_bytes + 3 * ALIGN
+/// The workspace that a launch needs.
+pub const fn workspace_bytes(warps: u32, shared_bytes: u32) -> usize {
+    ALIGN - 1 + warps as usize * REGISTER_BYTES + shared_bytes as usize
 }
 
 /// Runs every block of a launch on the calling thread.
@@ -53,16 +60,17 @@ pub const fn workspace_bytes(shared_bytes: u32, register_bytes: usize) -> usize 
 ///
 /// If the kernel reaches outside a view or the workspace, which is a bug in the kernel.
 pub unsafe fn run_on_cpu<K: Kernel>(params: &K::Params, launch: CpuLaunch, workspace: &mut [u8]) {
-    let start = workspace.as_mut_ptr().expose_provenance();
+    let needed_bytes = workspace_bytes(launch.warps, launch.shared_bytes);
+    let registers =
+        workspace[..needed_bytes].as_mut_ptr().expose_provenance().next_multiple_of(ALIGN);
     let mut block = Block {
         index: 0,
         launch,
         params_address: core::ptr::from_ref(params).addr(),
         shuffler: Shuffler::new(launch.seed),
-        shared: start.next_multiple_of(ALIGN),
-        end: start + workspace.len(),
+        registers,
+        shared: registers + launch.warps as usize * REGISTER_BYTES,
     };
-    assert!(block.registers() <= block.end, "the workspace is too small");
     let _restore = StandardFloats::enter();
     for index in block.shuffler.shuffle(launch.blocks) {
         block.index = index;
@@ -80,19 +88,14 @@ pub struct Block {
     launch: CpuLaunch,
     params_address: usize,
     shuffler: Shuffler,
-    /// Where the workspace holds the shared memory. The warps' registers follow, up to `end`.
+    /// Where the workspace holds the warps' registers, and the shared memory.
+    registers: usize,
     shared: usize,
-    end: usize,
 }
 
 impl Block {
     pub(crate) fn index(&self) -> u32 {
         self.index
-    }
-
-    /// Blocks in the launch.
-    pub(crate) fn count(&self) -> u32 {
-        self.launch.blocks
     }
 
     /// The SM that runs the block.
@@ -113,49 +116,52 @@ impl Block {
         Shared { address: self.shared as u64, len: self.launch.shared_bytes / 4 }.part(0, len)
     }
 
-    /// Runs `warm_up` in each warp. Prefetches do nothing here, but their bounds are checked.
+    /// Runs `count` phases, at least one.
     #[inline(always)]
-    pub(crate) fn while_waiting(&mut self, warm_up: impl Fn(u32)) {
-        (0..self.launch.warps).for_each(warm_up);
-    }
-
-    /// Runs `count` phases, with `first_warps` warps in the first crew and the rest in the second.
-    #[inline(always)]
-    pub(crate) fn phases<A: Crew, B: Crew>(
-        &mut self,
-        count: u32,
-        first_warps: u32,
-        first: &A,
-        second: &B,
-    ) {
-        let mut free = self.registers();
-        let first_registers = self.fresh_registers(&mut free, first_warps);
-        let second_registers = self.fresh_registers(&mut free, self.launch.warps - first_warps);
+    pub(crate) fn phases(&mut self, count: u32, crews: impl Crews) {
         for phase in 0..count {
             for warp in self.shuffler.shuffle(self.launch.warps) {
-                match warp.checked_sub(first_warps) {
-                    None => first.phase(phase, warp, &mut first_registers[warp as usize]),
-                    Some(warp) => second.phase(phase, warp, &mut second_registers[warp as usize]),
-                }
+                let registers = self.registers + warp as usize * REGISTER_BYTES;
+                // SAFETY: the registers are this warp's own, and its phases run in order.
+                unsafe {
+                    crews.work(phase, warp, core::ptr::with_exposed_provenance_mut(registers))
+                };
             }
         }
     }
+}
 
-    fn registers(&self) -> usize {
-        self.shared + self.launch.shared_bytes as usize
+/// A list of crews.
+pub(crate) trait Crews {
+    /// Runs one phase of one warp.
+    ///
+    /// # Safety
+    ///
+    /// `registers` is `REGISTER_BYTES` of aligned memory, left as the warp's last phase left it.
+    unsafe fn work(&self, phase: u32, warp: u32, registers: *mut u8);
+}
+
+impl Crews for () {
+    unsafe fn work(&self, _phase: u32, _warp: u32, _registers: *mut u8) {
+        panic!("a block has more warps than its crews");
     }
+}
 
-    /// Cuts the registers of `warps` warps from the workspace at `free`, for one call of `phases`.
-    fn fresh_registers<'w, R: Default>(&self, free: &mut usize, warps: u32) -> &'w mut [R] {
-        const { assert!(align_of::<R>() <= ALIGN) };
-        let (start, warps) = (free.next_multiple_of(ALIGN), warps as usize);
-        *free = start + warps * size_of::<R>();
-        assert!(*free <= self.end, "the workspace is too small");
-        let first = core::ptr::with_exposed_provenance_mut::<R>(start);
-        // SAFETY: the range is aligned, inside the workspace, and handed out once.
+impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
+    #[inline(always)]
+    unsafe fn work(&self, phase: u32, warp: u32, registers: *mut u8) {
+        const { assert!(size_of::<C::Registers>() <= REGISTER_BYTES) };
+        let (crew, rest) = self;
+        // SAFETY: the caller's contract. The first phase initialises the registers.
         unsafe {
-            (0..warps).for_each(|warp| first.add(warp).write(R::default()));
-            core::slice::from_raw_parts_mut(first, warps)
+            if warp >= crew.warps() {
+                return rest.work(phase, warp - crew.warps(), registers);
+            }
+            let registers = registers.cast::<C::Registers>();
+            if phase == 0 {
+                registers.write(crew.start(warp));
+            }
+            crew.phase(phase, warp, &mut *registers);
         }
     }
 }

@@ -20,6 +20,12 @@ struct Relay<const READ_PHASE: u32> {
 impl<const READ_PHASE: u32> Crew for Relay<READ_PHASE> {
     type Registers = ();
 
+    fn warps(&self) -> u32 {
+        WARPS
+    }
+
+    fn start(&self, _warp: u32) {}
+
     fn phase(&self, phase: u32, warp: u32, (): &mut ()) {
         if phase == 0 {
             self.shared.set((warp + 1) % WARPS, warp as f32);
@@ -35,7 +41,7 @@ impl<const READ_PHASE: u32> Kernel for Relay<READ_PHASE> {
 
     fn run(block: &mut Block, &output: &Span<f32>) {
         let crew = Self { shared: block.shared(WARPS), output };
-        block.phases(2, WARPS, &crew, &crew);
+        block.phases(2, (crew, ()));
     }
 }
 
@@ -56,7 +62,7 @@ fn run<K: Kernel<Params = Span<f32>>>(seed: u64, output_len: u64) -> [f32; WARPS
     let view = Span::new(output.0.as_mut_ptr().expose_provenance() as u64, output_len);
     let launch = CpuLaunch { blocks: 1, warps: WARPS, shared_bytes: 4 * WARPS, seed };
     // SAFETY: the view lies in `output`.
-    unsafe { run_on_cpu::<K>(&view, launch, &mut [0; workspace_bytes(4 * WARPS, 0)]) };
+    unsafe { run_on_cpu::<K>(&view, launch, &mut [0; workspace_bytes(WARPS, 4 * WARPS)]) };
     core::array::from_fn(|warp| output.0[4 * warp])
 }
 
