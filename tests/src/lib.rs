@@ -1,1 +1,43 @@
-//! Tests of deltastep through its public API.
+//! What the tests in `tests/api` share. They reach deltastep through its public API alone.
+//!
+//! A behaviour is written once, as a function of a device, and [`test_on!`] makes it a test on the
+//! CPU, on the stand-in driver and on a GPU. All that a GPU test needs is inside the test binary.
+//!
+//! ```text
+//! cargo test -p deltastep-tests                               # needs no GPU
+//! cargo test -p deltastep-tests -- --ignored                  # on a GPU
+//! cargo test -p deltastep-tests -- --ignored --skip long::    # short enough for a sanitizer
+//! ```
+//!
+//! - A [`Layer`] is a shape with its weights, and a [`Rig`] is that layer set up on a device.
+//! - A [`Token`] holds one step's inputs, and a [`Run`] a seeded sequence of them.
+//! - A [`Probe`] is a layer whose results can be worked out by hand.
+//! - [`StandIn`] loads the stand-in driver, and [`caller`] plays the owner of streams and buffers.
+
+#[allow(unsafe_code)]
+pub mod allocations;
+#[allow(unsafe_code)]
+pub mod caller;
+#[allow(unsafe_code)]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub mod float_mode;
+mod layer;
+mod probe;
+#[allow(unsafe_code)]
+mod rig;
+mod run;
+pub mod shapes;
+#[allow(unsafe_code)]
+mod stand_in;
+mod target;
+mod token;
+mod values;
+
+pub use layer::Layer;
+pub use probe::Probe;
+pub use rig::{Rig, Snapshot};
+pub use run::{Run, Trace};
+pub use stand_in::StandIn;
+pub use target::{GpuPath, Target};
+pub use token::{Input, Token};
+pub use values::{DTYPES, POISON, Values, assert_poisoned, assert_same_bits};

@@ -1,0 +1,167 @@
+//! Modules, and the launch of their kernels on the CPU executor.
+
+use std::ffi::CStr;
+
+use deltastep_gpu::delta::{Params, Variant};
+use deltastep_gpu::simt::{CpuLaunch, Span, WARP, workspace_bytes};
+
+use crate::driver::{Answer, Driver, HANDLE_STEP, Refusal, Resource, require, status};
+use crate::memory::KERNEL_VISIBLE;
+use crate::stream::Work;
+
+/// What a launch may ask for without opting in to more.
+const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
+
+/// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
+const MAX_SHARED_BYTES: i32 = 8;
+
+/// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
+const EARLY_START: u32 = 6;
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig<'a> {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: usize,
+    /// The first of `attribute_count`.
+    pub attribute: Option<&'a LaunchAttribute>,
+    pub attribute_count: u32,
+}
+
+/// `CUlaunchAttribute`.
+#[repr(C)]
+pub struct LaunchAttribute {
+    id: u32,
+    value: [u64; 8],
+}
+
+#[derive(Clone)]
+pub struct Launch {
+    function: usize,
+    shape: CpuLaunch,
+    params: Params,
+}
+
+/// What follows `name` on the first line that starts with it.
+fn directive<'t>(text: &'t str, name: &str) -> Option<&'t str> {
+    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+}
+
+/// The PTX version and the architecture.
+fn header(text: &str) -> Option<([u32; 2], u32)> {
+    let (major, minor) = directive(text, ".version")?.split_once('.')?;
+    let architecture = directive(text, ".target")?.strip_prefix("sm_")?;
+    Some(([major.parse().ok()?, minor.parse().ok()?], architecture.parse().ok()?))
+}
+
+fn extent<T: Copy>(span: Span<T>) -> (u64, u64) {
+    (span.address(), span.bytes())
+}
+
+impl Driver {
+    pub fn load_module(&mut self, image: &CStr) -> Answer<usize> {
+        let text = image.to_string_lossy().into_owned();
+        match header(&text) {
+            None => Err(Refusal::Violation("the image has no PTX header".to_owned())),
+            Some((version, _)) if version > self.board.newest_ptx => {
+                Err(Refusal::Status(status::UNSUPPORTED_PTX_VERSION))
+            }
+            Some((_, architecture)) if architecture > self.board.architecture => {
+                Err(Refusal::Status(status::NO_BINARY_FOR_GPU))
+            }
+            Some(_) => self.create(Resource::Module(text)),
+        }
+    }
+
+    pub fn function(&self, module: usize, name: &CStr) -> Answer<usize> {
+        let entry = format!(".entry {}(", name.to_string_lossy());
+        require(self.module_text(module)?.contains(&entry), "the image has no such entry point")?;
+        match Variant::ALL.iter().position(|variant| variant.name == name) {
+            Some(index) => Ok(module + 1 + index),
+            None => Err(Refusal::Violation(format!("{name:?} has no CPU variant"))),
+        }
+    }
+
+    pub fn set_function_attribute(&mut self, function: usize, id: i32, bytes: u32) -> Answer {
+        self.entry_point(function)?;
+        require(id == MAX_SHARED_BYTES, "the attribute is not modelled")?;
+        let board_kib = match self.board.architecture {
+            72 => 96,
+            87 => 163,
+            90 | 110 => 227,
+            _ => 99,
+        };
+        require(bytes <= board_kib << 10, "more shared memory than the board has")?;
+        self.shared_limits.insert(function, bytes);
+        Ok(())
+    }
+
+    pub fn occupancy(&self, function: usize, shared_bytes: usize) -> Answer<i32> {
+        self.check_shared(function, shared_bytes as u32)?;
+        Ok(self.entry_point(function)?.0.blocks_per_sm as i32)
+    }
+
+    pub fn launch(&mut self, config: &LaunchConfig, function: usize, params: &Params) -> Answer {
+        let (variant, text) = self.entry_point(function)?;
+        let ([blocks, 1, 1], [threads, 1, 1]) = (config.grid, config.block) else {
+            return require(false, "a launch in several dimensions");
+        };
+        require(blocks > 0, "a launch without blocks")?;
+        require(threads.is_multiple_of(WARP) && threads <= variant.max_threads(), "bad threads")?;
+        self.check_shared(function, config.shared_bytes)?;
+        // The CPU executor would not mind, but a GPU faults.
+        require(!variant.is_tuned() || params.is_aligned(), "a tuned kernel on misaligned rows")?;
+
+        let attribute = config.attribute.filter(|_| config.attribute_count > 0);
+        let starts_early = attribute.is_some_and(|it| it.id == EARLY_START && it.value[0] == 1);
+        require(config.attribute_count == u32::from(starts_early), "an unknown attribute")?;
+        require(
+            !starts_early || text.contains("griddepcontrol.wait"),
+            "an early start of a kernel that does not wait for the one ahead",
+        )?;
+        (self.last_blocks, self.last_started_early) = (blocks, starts_early);
+
+        let seed = self.calls.values().sum();
+        let shape =
+            CpuLaunch { blocks, warps: threads / WARP, shared_bytes: config.shared_bytes, seed };
+        let launch = Launch { function, shape, params: *params };
+        self.submit(config.stream, Work::Launch(Box::new(launch)))
+    }
+
+    /// The views are checked now and not at the launch, to catch memory that was freed in between.
+    pub fn run(&self, Launch { function, shape, params }: &Launch) -> Answer {
+        let (variant, _) = self.entry_point(*function)?;
+        let tensors =
+            params.qkv.into_iter().chain([params.g, params.beta, params.z, params.output]);
+        let words = [params.ledgers, params.report.failures, params.report.receipts].map(extent);
+        let floats = [params.banks, params.weights].map(extent);
+        for (address, bytes) in tensors.map(|it| extent(it.bytes)).chain(words).chain(floats) {
+            self.check_range(KERNEL_VISIBLE, address, bytes)?;
+        }
+        let mut workspace = vec![0; workspace_bytes(shape.warps, shape.shared_bytes)];
+        // SAFETY: each view lies in a live allocation, which only driver calls and a host that
+        // waits for this launch touch.
+        unsafe { variant.run_on_cpu(params, *shape, &mut workspace) };
+        Ok(())
+    }
+
+    fn check_shared(&self, function: usize, bytes: u32) -> Answer {
+        let limit = self.shared_limits.get(&function).copied().unwrap_or(DEFAULT_SHARED_BYTES);
+        require(bytes <= limit, "more shared memory than the function has opted in to")
+    }
+
+    fn entry_point(&self, function: usize) -> Answer<(Variant, &str)> {
+        let place = function % HANDLE_STEP;
+        require((1..=Variant::ALL.len()).contains(&place), "bad function")?;
+        Ok((Variant::ALL[place - 1], self.module_text(function - place)?))
+    }
+
+    fn module_text(&self, module: usize) -> Answer<&str> {
+        match self.resources.get(&module) {
+            Some(Resource::Module(text)) => Ok(text),
+            _ => Err(Refusal::Violation("the module is not loaded".to_owned())),
+        }
+    }
+}
