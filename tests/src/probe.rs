@@ -4,8 +4,8 @@
 //!
 //! - silu(x) is exactly x from 32 on, so v is given times [`Probe::SCALE`].
 //! - q = k = 1024·e₀ normalises to exactly e₀.
-//! - An epsilon of 2⁶⁰ makes the output's norm a constant factor, which its weight takes back, along
-//!   with the scale of q and that of v. The output is then o = Sᵀq itself.
+//! - An epsilon of 2⁶⁰ makes the output's norm a constant factor, which its weight takes back,
+//!   along with the scale of q and that of v. The output is then o = Sᵀq itself.
 
 use deltastep::Dtype;
 use deltastep_reference::delta::{Config, Gate, Weights};

@@ -7,7 +7,8 @@ use deltastep::{Dtype, Tensor, TensorMut, bf16, f16};
 /// Every element type.
 pub const DTYPES: [Dtype; 3] = [Dtype::F32, Dtype::Bf16, Dtype::F16];
 
-/// What outputs hold before a step. No arithmetic makes this NaN, and all three types keep its bits.
+/// What outputs hold before a step. No arithmetic makes this NaN, and all three types keep its
+/// bits.
 pub const POISON: f32 = f32::from_bits(0xffd5_0000);
 
 /// The elements of a tensor.

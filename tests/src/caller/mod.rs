@@ -1,5 +1,5 @@
-//! The other side of [`DeltaStep::enqueue`](deltastep::DeltaStep::enqueue): a program with a stream,
-//! device buffers and graphs of its own.
+//! The other side of [`DeltaStep::enqueue`](deltastep::DeltaStep::enqueue): a program with a
+//! stream, device buffers and graphs of its own.
 
 mod driver;
 mod rows;

@@ -1,8 +1,8 @@
 //! A stand-in for the CUDA driver, so that the host's CUDA path is tested without a GPU.
 //!
 //! Device memory is host memory, and a launch runs on the CPU executor. The stand-in is stricter
-//! than a real driver: a copy or a kernel's view outside a live allocation, a stale handle or a call
-//! without the context is a *violation*, which it prints and counts.
+//! than a real driver: a copy or a kernel's view outside a live allocation, a stale handle or a
+//! call without the context is a *violation*, which it prints and counts.
 //!
 //! It knows nothing of the generated PTX but its header and the names of its entry points, and it
 //! runs one thing at a time. Races and the code generator need a real GPU.

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use deltastep_gpu::delta::{Params, Variant};
-use deltastep_gpu::simt::{CpuLaunch, Span, WARP, workspace_bytes};
+use deltastep_gpu::simt::{CpuLaunch, Span, WARP};
 
 use crate::driver::{Answer, Driver, HANDLE_STEP, Refusal, Resource, require, status};
 use crate::memory::KERNEL_VISIBLE;
@@ -140,7 +140,7 @@ impl Driver {
         for (address, bytes) in tensors.map(|it| extent(it.bytes)).chain(words).chain(floats) {
             self.check_range(KERNEL_VISIBLE, address, bytes)?;
         }
-        let mut workspace = vec![0; workspace_bytes(shape.warps, shape.shared_bytes)];
+        let mut workspace = vec![0; variant.workspace_bytes(&params.layout)];
         // SAFETY: each view lies in a live allocation, which only driver calls and a host that
         // waits for this launch touch.
         unsafe { variant.run_on_cpu(params, *shape, &mut workspace) };

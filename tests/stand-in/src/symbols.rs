@@ -39,7 +39,8 @@ exports! {
     cuDeviceGet(out: &mut i32, ordinal: i32) => put(out, driver.device(ordinal));
     cuDeviceGetName(name: *mut c_char, len: i32, _: i32) => driver.device_name(name, len);
     cuDeviceGetAttribute(out: &mut i32, id: i32, _: i32) => put(out, driver.attribute(id));
-    cuDeviceTotalMem_v2(out: &mut usize, _: i32) => put(out, Ok(driver.board.memory_bytes as usize));
+    cuDeviceTotalMem_v2(out: &mut usize, _: i32) =>
+        put(out, Ok(driver.board.memory_bytes as usize));
 
     cuDevicePrimaryCtxRetain(out: &mut usize, _: i32) => put(out, driver.retain_context());
     cuDevicePrimaryCtxRelease_v2(_: i32) => driver.release_context();
@@ -97,7 +98,8 @@ exports! {
     CALLER_SYMBOLS, driver;
 
     cuCtxCreate_v2(out: &mut usize, _: u32, _: i32) => put(out, driver.create_context());
-    cuCtxDestroy_v2(context: usize) => driver.destroy(context, |it| matches!(it, Resource::Context));
+    cuCtxDestroy_v2(context: usize) =>
+        driver.destroy(context, |it| matches!(it, Resource::Context));
     cuMemcpyHtoD_v2(to: u64, from: u64, bytes: usize) => driver.copy_now(to, to, from, bytes);
     cuMemcpyDtoH_v2(to: u64, from: u64, bytes: usize) => driver.copy_now(from, to, from, bytes);
     cuStreamSynchronize(stream: usize) => driver.synchronize(stream);
@@ -107,7 +109,8 @@ exports! {
         put(out, driver.instantiate(graph));
     cuGraphLaunch(graph: usize, stream: usize) => driver.replay(graph, stream);
     cuGraphDestroy(graph: usize) => driver.destroy(graph, |it| matches!(it, Resource::Graph(_)));
-    cuGraphExecDestroy(graph: usize) => driver.destroy(graph, |it| matches!(it, Resource::Graph(_)));
+    cuGraphExecDestroy(graph: usize) =>
+        driver.destroy(graph, |it| matches!(it, Resource::Graph(_)));
 }
 
 /// Came with CUDA 11.8. Tests take it out of the file of an older driver.

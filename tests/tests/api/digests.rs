@@ -1,7 +1,7 @@
 //! The bits of seeded runs, pinned. They tie a machine without a GPU to one that has it.
 //!
-//! The digests change only if the arithmetic does, and then recorded runs no longer replay. Take new
-//! ones from the failure of the `gpu` test, never from that of the `cpu` test alone.
+//! The digests change only if the arithmetic does, and then recorded runs no longer replay. Take
+//! new ones from the failure of the `gpu` test, never from that of the `cpu` test alone.
 
 use deltastep::{Device, Dtype};
 use deltastep_reference::Rng;

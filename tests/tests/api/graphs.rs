@@ -1,4 +1,5 @@
-//! Steps that follow each other with no host in between: queued on a stream, or replayed as a graph.
+//! Steps that follow each other with no host in between: queued on a stream, or replayed as a
+//! graph.
 
 use deltastep::{DeltaInputs, Dtype};
 use deltastep_reference::Rng;
@@ -18,8 +19,8 @@ test_on!([stand_in, gpu_alone]:
 
 const BF16: [Dtype; 6] = [Dtype::Bf16; 6];
 
-/// Replays one captured step of two slots over three tokens. With `spoils`, row 0 of the second token
-/// holds a NaN.
+/// Replays one captured step of two slots over three tokens. With `spoils`, row 0 of the second
+/// token holds a NaN.
 fn replay_three_times(target: &Target, spoils: bool) {
     const SLOTS: [usize; 2] = [1, 0];
     let rng = &mut Rng::new(51);
@@ -103,9 +104,9 @@ fn failures_in_a_queue_of_steps_are_skipped(target: &Target) {
     }
 }
 
-/// A launch may start while the one ahead still runs. Here it reads that one's output and overwrites
-/// its input, with the same slots too if there is one layer. A graph leaves no gap between small
-/// launches, and large ones queue up by themselves.
+/// A launch may start while the one ahead still runs. Here it reads that one's output and
+/// overwrites its input, with the same slots too if there is one layer. A graph leaves no gap
+/// between small launches, and large ones queue up by themselves.
 fn each_step_of_a_chain_sees_all_that_the_one_ahead_wrote(target: &Target) {
     let rng = &mut Rng::new(53);
     let caller = Caller::new(target.driver());

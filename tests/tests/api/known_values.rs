@@ -1,4 +1,5 @@
-//! Faults that implementations of this step are known to make, each with a value worked out by hand.
+//! Faults that implementations of this step are known to make, each with a value worked out by
+//! hand.
 
 use deltastep::{Device, Dtype};
 use deltastep_reference::delta::Config;
@@ -69,8 +70,8 @@ impl<'d> Nomad<'d> {
         rig.advance(&[slot], &probe.token(v))
     }
 
-    /// With a `distance` of 0 the state goes back where it was, with 1 to another slot, and with 2 to
-    /// another step. Before it goes, an empty batch and another sequence get their turn.
+    /// With a `distance` of 0 the state goes back where it was, with 1 to another slot, and with 2
+    /// to another step. Before it goes, an empty batch and another sequence get their turn.
     fn relocate(&mut self, probe: &Probe, distance: usize) {
         let (rig, slot) = self.here();
         assert_eq!(rig.advance(&[], &probe.token(9.0).select(&[])), []);

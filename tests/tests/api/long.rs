@@ -1,4 +1,5 @@
-//! Tests that take many steps or much memory, or that provoke the driver. Skip them under a sanitizer.
+//! Tests that take many steps or much memory, or that provoke the driver. Skip them under a
+//! sanitizer.
 
 use std::time::{Duration, Instant};
 
@@ -115,10 +116,10 @@ fn slots_past_two_and_four_gibibytes_are_the_right_ones(device: &Device) {
         let token = layer.token(2, rng);
         assert_same_bits(&rig.advance(&far, &token), &twin.advance(&[0, 1], &token), far);
     }
-    for slot in 0..2 {
-        rig.snapshot(far[slot]).assert_same_bits(&twin.snapshot(slot), far[slot]);
-        rig.reset(far[slot]).unwrap();
-        rig.snapshot(far[slot]).assert_same_bits(&Snapshot::filled(&layer.config, 0.0), far[slot]);
+    for (row, slot) in far.into_iter().enumerate() {
+        rig.snapshot(slot).assert_same_bits(&twin.snapshot(row), slot);
+        rig.reset(slot).unwrap();
+        rig.snapshot(slot).assert_same_bits(&Snapshot::filled(&layer.config, 0.0), slot);
     }
     (0..2).for_each(|slot| rig.snapshot(slot).assert_same_bits(&near[slot], slot));
 }

@@ -21,7 +21,8 @@ test_on!([cpu, stand_in, gpu, older_images, unmapped]: any_pattern_of_failures_i
 
 const BAD: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
 
-/// A batch of three whose middle row is made to fail, and a twin on the CPU that never sees that row.
+/// A batch of three whose middle row is made to fail, and a twin on the CPU that never sees that
+/// row.
 struct Trial<'d> {
     rig: Rig<'d>,
     twin: Rig<'static>,

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Installs deltastep outside the checkout in both ways that a user can, and runs its main job with
+# each binary. Then builds and runs the no_std program in tests/firmware.
+#
+# The install from git takes the last commit; the packages and the firmware take the working tree.
+# Builds go to $CARGO_TARGET_DIR if that is set, and else to a folder that is removed at the end.
+set -euo pipefail
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+published=(deltastep-gpu deltastep deltastep-reference deltastep-cli)
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$work/target}")
+export CARGO_TARGET_DIR
+
+# The same compiler as in the checkout, and none of its other files.
+cp "$checkout/rust-toolchain.toml" "$work"
+cp -r "$checkout/tests/fixtures/cases" "$work"
+cd "$work"
+
+run_main_job() {
+    local deltastep=$1/bin/deltastep
+    "$deltastep" latency --steps 100
+    "$deltastep" replay cases/kda.safetensors
+    "$deltastep" replay cases/gdn.safetensors
+}
+
+echo "== cargo install --git"
+# The repository has several packages with a binary, so this one must be named.
+cargo install --quiet --git "file://$checkout" deltastep-cli --root from-git
+run_main_job from-git
+
+echo "== cargo package"
+# The install below is the verification.
+cargo package --quiet --manifest-path "$checkout/Cargo.toml" --allow-dirty --no-verify \
+    "${published[@]/#/--package=}"
+patches=()
+for package in "${published[@]}"; do
+    id=$(cargo pkgid --manifest-path "$checkout/Cargo.toml" "$package")
+    mkdir -p "packages/$package"
+    # With -m, files get today's date. The archive's fixed one could hide a change from Cargo.
+    tar -xmzf "$CARGO_TARGET_DIR/package/$package-${id##*[#@]}.crate" \
+        -C "packages/$package" --strip-components=1
+    if [[ $package != deltastep-cli ]]; then
+        patches+=(--config "patch.crates-io.$package.path='$work/packages/$package'")
+    fi
+done
+cargo install --quiet --path packages/deltastep-cli "${patches[@]}" --root from-packages
+run_main_job from-packages
+
+echo "== firmware"
+# Start from the versions that the workspace is tested with.
+cp "$checkout/Cargo.lock" "$checkout/tests/firmware"
+cargo run --quiet --release --manifest-path "$checkout/tests/firmware/Cargo.toml"
