@@ -79,7 +79,7 @@ fn tidy(ptx: &str) -> String {
         let code = line.split("//").next().unwrap_or_default();
         let words: Vec<_> = code.split_whitespace().collect();
         if !words.is_empty() {
-            text += &words.join(" ");
+            text += &words.join(" ").replace(", ", ",").replace("$L__BB", "$");
             text.push('\n');
         }
     }

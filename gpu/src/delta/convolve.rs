@@ -1,132 +1,200 @@
 //! From the raw q, k and v to their vectors in the stage: convolution, SiLU and L2 norm.
 //!
-//! SiLU and the norm could each hide an infinity, so their inputs are checked.
+//! These warps need each job's bank before anyone else, so they also look it up for the state's.
 
 use core::ops::Range;
 
-use super::MAX_TAPS;
-use super::job::Jobs;
+use super::job::{Job, Jobs, Place};
+use super::prepare::{Pass, Prepare};
+use super::{MAX_TAPS, Strip};
+use crate::commit::Ledger;
 use crate::math::silu;
-use crate::simt::{
-    Crew, F32, Mask, PASS, Quad, STARTS_EARLY, Shared, Span, await_launch_ahead, issue_loads,
-    passes, sqrt,
-};
+use crate::simt::{Elements, F32, Loading, Mask, PASS, Quad, Shared, Span, passes, sqrt};
 
 const L2_EPS: f32 = 1e-6;
 
-/// One warp each for q, k and v.
-pub(super) struct ConvolveCrew<'p>(pub Jobs<'p>);
+/// A plane for each age of an input, the newest first.
+type ByAge = [Quad; MAX_TAPS as usize];
 
-impl Crew for ConvolveCrew<'_> {
-    type Registers = ();
+/// Warp 0 has q, warp 1 has k and warp 2 has v.
+pub(super) struct Convolve;
 
+pub(super) struct Loaded {
+    newest: Loading,
+    earlier: ByAge,
+    weights: ByAge,
+    bias: Quad,
+    /// Where `earlier` comes from.
+    bank: u32,
+    second_guess: SecondGuess,
+    /// That of the block's next job.
+    next_ledger: Ledger,
+}
+
+/// In a block's first pass nobody has looked up the bank yet. Reading the window from both saves a
+/// trip to memory. In later passes this is all zeros, which names bank 0 and so changes nothing.
+#[derive(Default)]
+struct SecondGuess {
+    in_bank_1: ByAge,
+    ledger: Ledger,
+}
+
+/// One warp's channels in one job.
+struct Channels<'j> {
+    jobs: &'j Jobs<'j>,
+    job: Job,
+    part: u32,
+    head: u32,
+    strip: Strip,
+}
+
+impl<'j> Channels<'j> {
     #[inline(always)]
-    fn warps(&self) -> u32 {
-        3
+    fn new(jobs: &'j Jobs, turn: u32, part: u32) -> Self {
+        let job = jobs.get(turn);
+        let head = if part == 2 { job.head } else { jobs.params.per_key_head.divide(job.head) };
+        Self { jobs, job, part, head, strip: jobs.layout.strip(part, head) }
     }
 
     #[inline(always)]
-    fn start(&self, _warp: u32) {}
+    fn input(&self) -> Elements {
+        self.jobs.head_in(&self.jobs.qkv.get(self.part), self.job.row, self.head, self.strip.len)
+    }
 
     #[inline(always)]
-    fn phase(&self, turn: u32, part: u32, (): &mut ()) {
-        if turn < self.0.count() {
-            self.0.stage(turn).set_verdict(part, convolve(&self.0, turn, part));
+    fn weights(&self) -> Span<f32> {
+        let len = (self.jobs.layout.taps + 1) * self.strip.width;
+        self.jobs.params.weights.part(self.strip.weights, len)
+    }
+
+    #[inline(always)]
+    fn window(&self, bank: u32) -> Span<f32> {
+        let len = (self.jobs.layout.taps - 1) * self.strip.width;
+        self.jobs.bank(2 * self.job.slot + bank).part(self.strip.window, len)
+    }
+
+    /// Of the jobs that share a key head, the first keeps the windows of q and k.
+    #[inline(always)]
+    fn owns_window(&self) -> bool {
+        let layout = &self.jobs.layout;
+        self.part == 2 || self.head * layout.value_heads == self.job.head * layout.key_heads
+    }
+
+    #[inline(always)]
+    fn plane(&self, planes: Span<f32>, index: u32, start: u32) -> Span<f32> {
+        planes.part(index * self.strip.width, self.strip.width).pass(start)
+    }
+
+    /// Loads `planes`, which are those of these ages.
+    #[inline(always)]
+    fn load(&self, planes: Span<f32>, ages: Range<u32>, start: u32) -> ByAge {
+        let mut loaded = ByAge::default();
+        for age in 0..MAX_TAPS {
+            if ages.contains(&age) {
+                loaded[age as usize] = self.plane(planes, age - ages.start, start).load();
+            }
         }
+        loaded
     }
 }
 
-#[inline(always)]
-fn convolve(jobs: &Jobs, turn: u32, part: u32) -> Mask {
-    let (job, layout, params) = (jobs.get(turn), &jobs.layout, jobs.params);
-    let head = if part == 2 { job.head } else { params.per_key_head.divide(job.head) };
-    let (strip, taps) = (layout.strip(part, head), layout.taps);
-    let input = jobs.head_in(&jobs.qkv.get(part), job.row, head, strip.len);
-    let weights = params.weights.part(strip.weights, (taps + 1) * strip.width);
-    let window = |bank| jobs.bank(2 * job.slot + bank).part(strip.window, (taps - 1) * strip.width);
-    let staged = jobs.stage(turn).qkv(part);
-    // Of the jobs that share a key head, the first keeps the windows of q and k.
-    let owns_window = part == 2 || head * layout.value_heads == job.head * layout.key_heads;
+impl Prepare for Convolve {
+    const WARPS: u32 = 3;
+    const VERDICT: u32 = 0;
 
-    // For the first job nobody has looked up the bank yet. Loading the window from both banks saves
-    // a trip to memory, and puts these loads ahead of the state's.
-    let mut likely_bank = 0;
-    if turn > 0 {
-        likely_bank = jobs.stage(turn - 1).next().bank % 2;
-    } else if STARTS_EARLY {
-        weights.prefetch();
-        input.prefetch();
-        window(0).prefetch();
-        window(1).prefetch();
-        await_launch_ahead();
+    type Loaded = Loaded;
+
+    #[inline(always)]
+    fn width(jobs: &Jobs, part: u32) -> u32 {
+        jobs.layout.strip(part, 0).width
     }
 
-    let mut sound = Mask::splat(true);
-    let mut squares = F32::splat(0.0);
-    for start in passes(strip.width) {
-        let plane =
-            |planes: Span<f32>, index| planes.part(index * strip.width, strip.width).pass(start);
-        let newest = input.pass(start).load();
-        let mut sum = plane(weights, taps).load();
-        let weight = by_age(0..taps, |age| plane(weights, age));
-        let mut x = by_age(1..taps, |age| plane(window(likely_bank), age - 1));
-        let mut bank = likely_bank;
-        if turn == 0 {
-            let other = by_age(1..taps, |age| plane(window(1), age - 1));
-            issue_loads();
-            bank = jobs.ledger(job).read().bank();
-            for age in 1..MAX_TAPS as usize {
-                x[age] = Quad::select(Mask::splat(bank == 1), other[age], x[age]);
-            }
-        }
-        issue_loads();
+    #[inline(always)]
+    fn prefetch(jobs: &Jobs, part: u32) {
+        let channels = Channels::new(jobs, 0, part);
+        channels.input().prefetch();
+        channels.weights().prefetch();
+        channels.window(0).prefetch();
+        channels.window(1).prefetch();
+    }
 
-        x[0] = newest.widen();
+    #[inline(always)]
+    fn load(jobs: &Jobs, Pass { warp, turn, start }: Pass, before: Option<&Loaded>) -> Loaded {
+        let (channels, taps) = (Channels::new(jobs, turn, warp), jobs.layout.taps);
+        let bank = before.map_or(0, |it| if start == 0 { it.next_ledger.bank() } else { it.bank });
+        let next_job = jobs.get((turn + 1).min(jobs.count() - 1));
+        Loaded {
+            newest: channels.input().pass(start).load(),
+            earlier: channels.load(channels.window(bank), 1..taps, start),
+            weights: channels.load(channels.weights(), 0..taps, start),
+            bias: channels.plane(channels.weights(), taps, start).load(),
+            bank,
+            second_guess: match before {
+                Some(_) => SecondGuess::default(),
+                None => SecondGuess {
+                    in_bank_1: channels.load(channels.window(1), 1..taps, start),
+                    ledger: jobs.ledger(channels.job).read(),
+                },
+            },
+            next_ledger: jobs.ledger(next_job).read(),
+        }
+    }
+
+    #[inline(always)]
+    fn work(jobs: &Jobs, Pass { warp: part, turn, start }: Pass, loaded: &mut Loaded) -> Mask {
+        let second_guess = core::mem::take(&mut loaded.second_guess);
+        let takes_other = Mask::splat(second_guess.ledger.bank() == 1);
+        loaded.bank |= second_guess.ledger.bank();
+        let (mut inputs, mut sum) = (ByAge::default(), loaded.bias);
         for age in (0..MAX_TAPS as usize).rev() {
-            if age < taps as usize {
-                sum = weight[age].mul_add(x[age], sum);
+            inputs[age] = match age {
+                0 => loaded.newest.widen(),
+                _ => Quad::select(takes_other, second_guess.in_bank_1[age], loaded.earlier[age]),
+            };
+            if age < jobs.layout.taps as usize {
+                sum = loaded.weights[age].mul_add(inputs[age], sum);
             }
         }
-        sound &= sum.is_finite();
-        let y = sum.map(silu);
-        squares = y.dot(y, squares);
-        staged.pass(start).store(y);
-        if part < 2 && start + PASS >= strip.width {
-            let scale = if part == 0 { params.rule.query_scale } else { 1.0 };
-            sound &= normalise(staged, squares.sum(), scale);
+        let (vector, y) = (jobs.stage(turn).qkv(part), sum.map(silu));
+        let mut sound = sum.is_finite();
+        if part < 2 && start + PASS >= vector.len() {
+            let scale = if part == 0 { jobs.params.rule.query_scale } else { 1.0 };
+            sound &= store_normalised(vector, start, y, scale);
+        } else {
+            vector.pass(start).store(y);
+        }
+
+        if part == 2 && start == 0 && turn + 1 < jobs.count() {
+            jobs.stage(turn).set_next(Place::new(jobs.get(turn + 1), &loaded.next_ledger));
         }
 
         // Last, because these stores queue behind the state's loads, and the warp with them.
-        if owns_window && jobs.stores_windows() {
+        let channels = Channels::new(jobs, turn, part);
+        if jobs.stores_windows() && channels.owns_window() {
+            let window = channels.window(loaded.bank ^ 1);
             for age in 1..MAX_TAPS {
-                if age < taps {
-                    plane(window(bank ^ 1), age - 1).store(x[age as usize - 1]);
+                if age < jobs.layout.taps {
+                    channels.plane(window, age - 1, start).store(inputs[age as usize - 1]);
                 }
             }
         }
+        sound
     }
-    sound
 }
 
-/// Loads a plane for each of these ages of an input.
+/// Stores the L2 norm of a vector whose `last` pass, from `last_start` on, is still in registers.
 #[inline(always)]
-fn by_age(ages: Range<u32>, plane: impl Fn(u32) -> Span<f32>) -> [Quad; MAX_TAPS as usize] {
-    let mut planes = [Quad::default(); MAX_TAPS as usize];
-    for age in 0..MAX_TAPS {
-        if ages.contains(&age) {
-            planes[age as usize] = plane(age).load();
-        }
+fn store_normalised(vector: Shared, last_start: u32, last: Quad, scale: f32) -> Mask {
+    let mut squares = F32::splat(0.0);
+    for start in passes(last_start) {
+        let y = vector.pass(start).load();
+        squares = y.dot(y, squares);
     }
-    planes
-}
-
-/// The L2 norm, in place.
-#[inline(always)]
-fn normalise(vector: Shared, squares: f32, scale: f32) -> Mask {
+    let squares = last.dot(last, squares).sum();
     let inverse_norm = 1.0 / sqrt(squares + L2_EPS);
-    for start in passes(vector.len()) {
-        let pass = vector.pass(start);
-        pass.store(pass.load() * inverse_norm * scale);
+    for start in passes(last_start) {
+        vector.pass(start).store(vector.pass(start).load() * inverse_norm * scale);
     }
+    vector.pass(last_start).store(last * inverse_norm * scale);
     Mask::splat(squares.is_finite())
 }

@@ -1,11 +1,9 @@
 //! The end of a job: o, its gated RMS norm, and the job's share of the commit.
-//!
-//! The same warp has time to spare, and looks up each job's bank a phase ahead for the others.
 
 use super::job::{Job, Jobs};
 use super::stage::Stage;
 use super::{DEPTH, MAX_VALUE_DIM};
-use crate::simt::{Crew, F32, Mask, PASS, Quad, await_launch_ahead, passes, sqrt};
+use crate::simt::{Crew, F32, Mask, PASS, Quad, passes, sqrt};
 
 /// While |u| is below this, adding k·u to a finite number cannot round to infinity, since |k| ≤ 1.
 /// And Dᵀk is finite only if all of D is. So checking u checks the whole new state.
@@ -34,7 +32,6 @@ impl Crew for FinishCrew<'_> {
 
     #[inline(always)]
     fn start(&self, _warp: u32) -> Pending {
-        await_launch_ahead();
         Pending { job: Job { row: 0, head: 0, slot: 0 }, qk: 0.0, beta: 0.0, is_sound: false }
     }
 
@@ -51,9 +48,6 @@ impl Crew for FinishCrew<'_> {
             if turn + 1 == count {
                 return jobs.params.report.sign(jobs.block, jobs.sm);
             }
-        }
-        if phase + 1 < count {
-            jobs.stage(phase).set_next(jobs.find(jobs.get(phase + 1)));
         }
         if let Some(turn) = phase.checked_sub(1) {
             let stage = jobs.stage(turn);

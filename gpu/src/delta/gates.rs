@@ -1,117 +1,133 @@
 //! From g, beta and z to the decay, β and the gain in the stage.
-//!
-//! The sigmoid and softplus could each hide an infinity, so their inputs are checked.
 
-use super::job::Jobs;
-use super::stage::{DECAY_VERDICT, GATE_VERDICT};
+use super::job::{Job, Jobs};
+use super::prepare::{Pass, Prepare};
 use super::{Decay, Gate};
 use crate::math::{exp_of_negative, sigmoid, softplus};
-use crate::simt::{Crew, Mask, Quad, STARTS_EARLY, await_launch_ahead, issue_loads, passes};
+use crate::simt::{Elements, Loading, Mask, Quad, Span};
 
-/// One warp, for the decay of each key channel.
-pub(super) struct DecayCrew<'p>(pub Jobs<'p>);
+/// The decay of each key channel.
+pub(super) struct Decays;
 
-impl Crew for DecayCrew<'_> {
-    type Registers = ();
+pub(super) struct DecayInputs {
+    g: Loading,
+    bias: Quad,
+    /// exp(A_log).
+    rate: f32,
+}
+
+#[inline(always)]
+fn g_of(jobs: &Jobs, job: Job) -> Elements {
+    let len = if jobs.params.rule.decay == Decay::Head { 1 } else { jobs.layout.key_dim };
+    jobs.head_in(&jobs.params.g, job.row, job.head, len)
+}
+
+impl Prepare for Decays {
+    const WARPS: u32 = 1;
+    const VERDICT: u32 = 3;
+
+    type Loaded = DecayInputs;
 
     #[inline(always)]
-    fn warps(&self) -> u32 {
-        1
+    fn width(jobs: &Jobs, _warp: u32) -> u32 {
+        jobs.layout.key_width()
     }
 
     #[inline(always)]
-    fn start(&self, _warp: u32) {}
+    fn prefetch(jobs: &Jobs, _warp: u32) {
+        let job = jobs.get(0);
+        g_of(jobs, job).prefetch();
+        jobs.head_weights(job.head).prefetch();
+    }
 
     #[inline(always)]
-    fn phase(&self, turn: u32, _warp: u32, (): &mut ()) {
-        let jobs = &self.0;
-        if turn >= jobs.count() {
-            return;
+    fn load(jobs: &Jobs, Pass { turn, start, .. }: Pass, _: Option<&DecayInputs>) -> DecayInputs {
+        let (job, layout) = (jobs.get(turn), &jobs.layout);
+        let (g, weights) = (g_of(jobs, job), jobs.head_weights(job.head));
+        let is_per_head = jobs.params.rule.decay == Decay::Head;
+        DecayInputs {
+            g: if is_per_head { g.load_first() } else { g.pass(start).load() },
+            bias: weights.part(0u32, layout.key_width()).pass(start).load(),
+            rate: weights.get(layout.key_width() + layout.value_width()),
         }
-        let (job, stage, layout) = (jobs.get(turn), jobs.stage(turn), &jobs.layout);
+    }
+
+    #[inline(always)]
+    fn work(jobs: &Jobs, Pass { turn, start, .. }: Pass, inputs: &mut DecayInputs) -> Mask {
+        let (x, rate) = (inputs.g.widen() + inputs.bias, inputs.rate);
         let rule = &jobs.params.rule;
-        let weights = jobs.head_weights(job.head);
-        let len = if rule.decay == Decay::Head { 1 } else { layout.key_dim };
-        let g = jobs.head_in(&jobs.params.g, job.row, job.head, len);
-        if STARTS_EARLY && turn == 0 {
-            weights.prefetch();
-            g.prefetch();
-            await_launch_ahead();
-        }
-
-        let mut sound = Mask::splat(true);
-        for start in passes(layout.key_width()) {
-            let g = if rule.decay == Decay::Head { g.load_first() } else { g.pass(start).load() };
-            let bias = weights.part(0u32, layout.key_width()).pass(start).load();
-            let rate = weights.get(layout.key_width() + layout.value_width());
-            issue_loads();
-
-            let x = g.widen() + bias;
-            sound &= x.is_finite();
-            let log_decay = if rule.decay == Decay::BoundedChannel {
-                (x * rate).map(sigmoid) * rule.lower_bound
-            } else {
-                x.map(softplus) * -rate
-            };
-            stage.decay().pass(start).store(log_decay.map(exp_of_negative));
-        }
-        stage.set_verdict(DECAY_VERDICT, sound);
+        let log_decay = if rule.decay == Decay::BoundedChannel {
+            (x * rate).map(sigmoid) * rule.lower_bound
+        } else {
+            x.map(softplus) * -rate
+        };
+        jobs.stage(turn).decay().pass(start).store(log_decay.map(exp_of_negative));
+        x.is_finite()
     }
 }
 
-/// One warp, for β and for the output gate times the norm's weight.
-pub(super) struct GateCrew<'p>(pub Jobs<'p>);
+/// β, and the output gate times the norm's weight.
+pub(super) struct Gains;
 
-impl Crew for GateCrew<'_> {
-    type Registers = ();
+pub(super) struct GainInputs {
+    beta: Loading,
+    z: Loading,
+    z_bias: Quad,
+    norm_weight: Quad,
+}
+
+#[inline(always)]
+fn norm_weight(jobs: &Jobs) -> Span<f32> {
+    jobs.params.weights.part(jobs.layout.norm_weight(), jobs.layout.value_width())
+}
+
+impl Prepare for Gains {
+    const WARPS: u32 = 1;
+    const VERDICT: u32 = 4;
+
+    type Loaded = GainInputs;
 
     #[inline(always)]
-    fn warps(&self) -> u32 {
-        1
+    fn width(jobs: &Jobs, _warp: u32) -> u32 {
+        jobs.layout.value_width()
     }
 
     #[inline(always)]
-    fn start(&self, _warp: u32) {}
+    fn prefetch(jobs: &Jobs, _warp: u32) {
+        let (job, params) = (jobs.get(0), jobs.params);
+        norm_weight(jobs).prefetch();
+        params.beta.part(job.row, job.head, 1).prefetch();
+        if params.rule.gate != Gate::None {
+            jobs.head_in(&params.z, job.row, job.head, jobs.layout.value_dim).prefetch();
+        }
+    }
 
     #[inline(always)]
-    fn phase(&self, turn: u32, _warp: u32, (): &mut ()) {
-        let jobs = &self.0;
-        if turn >= jobs.count() {
-            return;
+    fn load(jobs: &Jobs, Pass { turn, start, .. }: Pass, _: Option<&GainInputs>) -> GainInputs {
+        let (job, layout, params) = (jobs.get(turn), &jobs.layout, jobs.params);
+        let z_bias = jobs.head_weights(job.head).part(layout.key_width(), layout.value_width());
+        GainInputs {
+            beta: params.beta.part(job.row, job.head, 1).load_first(),
+            z: match params.rule.gate {
+                Gate::None => Loading::zeros(),
+                _ => {
+                    jobs.head_in(&params.z, job.row, job.head, layout.value_dim).pass(start).load()
+                }
+            },
+            z_bias: z_bias.pass(start).load(),
+            norm_weight: norm_weight(jobs).pass(start).load(),
         }
-        let (job, stage, layout) = (jobs.get(turn), jobs.stage(turn), &jobs.layout);
-        let (params, width) = (jobs.params, layout.value_width());
-        let norm_weight = params.weights.part(layout.norm_weight(), width);
-        let z_bias = jobs.head_weights(job.head).part(layout.key_width(), width);
-        let beta = params.beta.part(job.row, job.head, 1);
-        let is_gated = params.rule.gate != Gate::None;
-        let z = || jobs.head_in(&params.z, job.row, job.head, layout.value_dim);
-        if STARTS_EARLY && turn == 0 {
-            norm_weight.prefetch();
-            beta.prefetch();
-            if is_gated {
-                z().prefetch();
-            }
-            await_launch_ahead();
-        }
+    }
 
-        let beta = beta.load_first();
-        let mut sound = Mask::splat(true);
-        for start in passes(width) {
-            let mut gain = norm_weight.pass(start).load();
-            if is_gated {
-                let (z, bias) = (z().pass(start).load(), z_bias.pass(start).load());
-                issue_loads();
-
-                let z = z.widen() + bias;
-                sound &= z.is_finite();
-                let factor = if params.rule.gate == Gate::Silu { z } else { Quad::splat(1.0) };
-                gain = gain * (factor * z.map(sigmoid));
-            }
-            stage.gain().pass(start).store(gain);
-        }
-        let beta = beta.widen().0[0];
-        stage.set_beta(sigmoid(beta).uniform() * params.rule.beta_scale);
-        stage.set_verdict(GATE_VERDICT, sound & beta.is_finite());
+    #[inline(always)]
+    fn work(jobs: &Jobs, Pass { turn, start, .. }: Pass, inputs: &mut GainInputs) -> Mask {
+        let (beta, z) = (inputs.beta.widen().0[0], inputs.z.widen() + inputs.z_bias);
+        let (stage, rule) = (jobs.stage(turn), &jobs.params.rule);
+        let one = Quad::splat(1.0);
+        let factor = Quad::select(Mask::splat(rule.gate == Gate::Silu), z, one);
+        let gate = Quad::select(Mask::splat(rule.gate == Gate::None), one, factor * z.map(sigmoid));
+        stage.gain().pass(start).store(inputs.norm_weight * gate);
+        stage.set_beta(sigmoid(beta).uniform() * rule.beta_scale);
+        z.is_finite() & beta.is_finite()
     }
 }

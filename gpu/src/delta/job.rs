@@ -4,7 +4,7 @@ use core::mem::offset_of;
 
 use super::stage::Stage;
 use super::{DEPTH, Layout, Params, Variant};
-use crate::commit::LedgerView;
+use crate::commit::{Ledger, LedgerView};
 use crate::simt::{Block, Elements, Shared, Span, Table, Tensor};
 
 /// The jobs of one block, in the order of its turns.
@@ -14,6 +14,8 @@ pub(super) struct Jobs<'p> {
     /// That of `params`, with constants wherever the kernel is specialised.
     pub layout: Layout,
     pub state_warps: u32,
+    /// For each state warp.
+    pub landings: u32,
     pub block: u32,
     pub sm: u32,
     pub qkv: Table<Tensor>,
@@ -22,7 +24,7 @@ pub(super) struct Jobs<'p> {
     first: u32,
     /// 0 for the block that gives the output, and from 1 on for its writers.
     writer: u32,
-    /// The stages, and then a tile for each state warp.
+    /// The stages, and then the landings.
     shared: Shared,
 }
 
@@ -42,6 +44,14 @@ pub(super) struct Place {
     pub head: u32,
 }
 
+impl Place {
+    /// Where a job's committed state lies.
+    #[inline(always)]
+    pub fn new(job: Job, ledger: &Ledger) -> Self {
+        Self { bank: 2 * job.slot + ledger.bank(), head: job.head }
+    }
+}
+
 impl<'p> Jobs<'p> {
     #[inline(always)]
     pub fn new(block: &Block, params: &'p Params, variant: Variant) -> Self {
@@ -51,6 +61,7 @@ impl<'p> Jobs<'p> {
             params,
             layout,
             state_warps: variant.state_warps(&layout),
+            landings: variant.landings,
             block: block.index(),
             sm: block.sm(),
             qkv: block.table(offset_of!(Params, qkv), &params.qkv),
@@ -106,22 +117,16 @@ impl<'p> Jobs<'p> {
         Stage::new(self.shared.part(turn % DEPTH * len, len), &self.layout)
     }
 
-    /// Where a state warp's next tile arrives.
+    /// Where one of the tiles in flight arrives.
     #[inline(always)]
-    pub fn landing(&self, warp: u32) -> Shared {
+    pub fn landing(&self, index: u32) -> Shared {
         let len = self.layout.tile_len();
-        self.shared.part(DEPTH * Stage::len(&self.layout) + warp * len, len)
+        self.shared.part(DEPTH * Stage::len(&self.layout) + index * len, len)
     }
 
     #[inline(always)]
     pub fn ledger(&self, job: Job) -> LedgerView {
         LedgerView::of(self.params.ledgers, job.slot)
-    }
-
-    /// Where a job's committed state lies. This waits for the ledger.
-    #[inline(always)]
-    pub fn find(&self, job: Job) -> Place {
-        Place { bank: 2 * job.slot + self.ledger(job).read().bank(), head: job.head }
     }
 
     #[inline(always)]

@@ -16,9 +16,9 @@
 //! A job is one head of one row of the batch. A block takes every n-th job, and passes its jobs
 //! through a pipeline of specialised warps that moves on at each barrier:
 //!
-//! | Phase | `convolve`, 3 warps | `gates`, 2 warps | `update`, up to 16 | `finish`, 1 warp |
+//! | Phase | `convolve`, 3 warps | `gates`, 2 warps | `update`, up to 8 | `finish`, 1 warp |
 //! |---|---|---|---|---|
-//! | t − 1 | | | | finds the committed bank |
+//! | t − 1 | start their loads | start their loads | | |
 //! | t | q, k and v | a, β and the gate | S starts to arrive | |
 //! | t + 1 | | | Dᵀk, Dᵀq, the new S | q·k |
 //! | t + 2 | | | | o, its norm, the commit |
@@ -44,6 +44,7 @@ mod gates;
 mod job;
 mod layout;
 mod params;
+mod prepare;
 mod stage;
 mod update;
 mod variants;
@@ -53,10 +54,11 @@ pub use params::{Decay, Divisor, Gate, MAX_BATCH, Params, Rule, Split};
 pub use variants::Variant;
 
 use crate::simt::Block;
-use convolve::ConvolveCrew;
+use convolve::Convolve;
 use finish::FinishCrew;
-use gates::{DecayCrew, GateCrew};
+use gates::{Decays, Gains};
 use job::Jobs;
+use prepare::PrepareCrew;
 use update::StateCrew;
 
 /// Warps in all crews but the state's.
@@ -69,6 +71,19 @@ const DEPTH: u32 = 3;
 #[inline(always)]
 fn run(block: &mut Block, params: &Params, variant: Variant) {
     let jobs = Jobs::new(block, params, variant);
-    let gates = (DecayCrew(jobs), (GateCrew(jobs), (FinishCrew(jobs), ())));
-    block.phases(jobs.count() + DEPTH - 1, (ConvolveCrew(jobs), (StateCrew(jobs), gates)));
+    // The convolution has the longest way to its first load, so its warps branch off first.
+    let rest = (FinishCrew(jobs), (PrepareCrew(jobs, Gains), (PrepareCrew(jobs, Decays), ())));
+    block.phases(jobs.count() + DEPTH - 1, (PrepareCrew(jobs, Convolve), (StateCrew(jobs), rest)));
+}
+
+/// What the crews of `run` keep between phases on the CPU executor.
+#[cfg(not(target_arch = "nvptx64"))]
+const fn register_bytes(state_warps: u32) -> usize {
+    use crate::simt::register_bytes;
+    use prepare::Prepare;
+    register_bytes::<PrepareCrew<Convolve>>(Convolve::WARPS)
+        + register_bytes::<StateCrew>(state_warps)
+        + register_bytes::<PrepareCrew<Decays>>(Decays::WARPS)
+        + register_bytes::<PrepareCrew<Gains>>(Gains::WARPS)
+        + register_bytes::<FinishCrew>(1)
 }

@@ -1,7 +1,5 @@
 //! The argument of a launch.
 
-use core::ops::RangeInclusive;
-
 use super::Layout;
 use crate::commit::MAX_SHARES;
 use crate::report::Report;
@@ -82,9 +80,9 @@ pub struct Split {
 }
 
 impl Split {
-    /// One writer takes as long as a block that does everything. Past four, the block that gives
-    /// the output is the slowest.
-    const WRITERS: RangeInclusive<u32> = 2..=4;
+    /// One writer would take as long as a block that does everything. More than two only add
+    /// traffic, as the block that gives the output is then the slowest.
+    const WRITERS: u32 = 2;
 
     /// At most `max_blocks` blocks, which take `jobs` jobs in turn.
     #[inline]
@@ -97,9 +95,8 @@ impl Split {
     #[must_use]
     #[inline]
     pub fn with_writers(self, sms: u32) -> Self {
-        let spare = (sms.min(MAX_SHARES) / self.stride).saturating_sub(1);
-        let writers = spare.min(*Self::WRITERS.end());
-        if Self::WRITERS.contains(&writers) { Self { writers, ..self } } else { self }
+        let has_room = self.stride * (1 + Self::WRITERS) <= sms.min(MAX_SHARES);
+        if has_room { Self { writers: Self::WRITERS, ..self } } else { self }
     }
 
     /// Blocks in the launch.
@@ -109,7 +106,8 @@ impl Split {
     }
 }
 
-/// All that a launch needs. What the first loads depend on comes first, to share a cache line.
+/// All that a launch needs. What the first loads depend on comes first, up to the first slots, so
+/// that one miss in the constant cache fetches it all.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Params {
@@ -135,18 +133,18 @@ pub struct Params {
     pub qkv: [Tensor; 3],
     /// The input of the decay.
     pub g: Tensor,
+    /// The choices in the formula.
+    pub rule: Rule,
+    /// Each row's slot. No slot comes twice.
+    pub slots: [u16; MAX_BATCH],
     /// β before the sigmoid.
     pub beta: Tensor,
     /// The output gate before its activation.
     pub z: Tensor,
     /// The output.
     pub output: Tensor,
-    /// The choices in the formula.
-    pub rule: Rule,
     /// Where to tell the host.
     pub report: Report,
-    /// Each row's slot. No slot comes twice.
-    pub slots: [u16; MAX_BATCH],
 }
 
 impl Params {

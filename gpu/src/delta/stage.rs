@@ -11,10 +11,6 @@ const NEXT_BANK: u32 = 6;
 const NEXT_HEAD: u32 = 7;
 const NOTES: u32 = 8;
 
-/// The verdicts of q, k and v are numbers 0 to 2.
-pub(super) const DECAY_VERDICT: u32 = 3;
-pub(super) const GATE_VERDICT: u32 = 4;
-
 /// In order: the notes, the decay, q, k, v, the gain, Dᵀk and Dᵀq.
 #[derive(Clone, Copy)]
 pub(super) struct Stage {

@@ -1,13 +1,14 @@
 //! The state: read once, held in registers, and written once.
 //!
-//! Each warp has a landing for one tile in shared memory. As soon as it has moved a tile from there
-//! to its registers it starts to copy the next, which arrives while it works and stores.
+//! A warp takes its tiles in rounds, and has a landing in shared memory for each tile of a round. As
+//! soon as it has moved a tile from there to its registers it starts to copy the one that lands
+//! there next, which arrives while it works and stores.
 
 use super::job::{Jobs, Place};
 use super::layout::{GROUP_ROWS, MAX_KEY_DIM, TILE_COLUMNS};
 use super::stage::Stage;
 use crate::simt::{
-    COPIES_IN_BACKGROUND, Crew, F32, Quad, STARTS_EARLY, Shared, Span, U32, await_copies,
+    COPIES_IN_BACKGROUND, Crew, F32, Quad, STARTS_EARLY, Shared, Span, await_copies,
     await_launch_ahead, lane,
 };
 
@@ -16,7 +17,10 @@ const MAX_GROUPS: u32 = MAX_KEY_DIM / GROUP_ROWS;
 /// A lane's share of a tile: in each group, four rows of four columns.
 type Tile = [[Quad; 4]; MAX_GROUPS as usize];
 
-/// The warps that own the state. Warp w of n takes tiles w, w + n and so on.
+/// The elements of a vector over K that belong to a lane's rows, by group.
+type Rows = [Quad; MAX_GROUPS as usize];
+
+/// The warps that own the state.
 pub(super) struct StateCrew<'p>(pub Jobs<'p>);
 
 impl StateCrew<'_> {
@@ -28,7 +32,7 @@ impl StateCrew<'_> {
 }
 
 impl Crew for StateCrew<'_> {
-    /// Where the tile that is landing comes from.
+    /// Where the tiles that are landing come from.
     type Registers = Place;
 
     #[inline(always)]
@@ -42,64 +46,68 @@ impl Crew for StateCrew<'_> {
         if !self.is_needed(warp) {
             return Place { bank: 0, head: 0 };
         }
-        let mut place = jobs.find(job);
         if STARTS_EARLY {
-            // That was a guess, as the launch ahead may be stepping this very slot. It is checked
-            // while the copy runs.
-            jobs.tile(place, warp).prefetch();
-            await_launch_ahead();
-            let ledger = jobs.ledger(job).read();
-            jobs.landing(warp).start_copy(jobs.tile(place, warp));
-            if ledger.bank() == place.bank % 2 {
-                return place;
+            // The launch ahead may be stepping this very slot, and then this is the wrong bank. But
+            // the right one is then in the L2 cache already.
+            let guess = Place::new(job, &jobs.ledger(job).read());
+            for i in 0..jobs.landings {
+                jobs.tile(guess, warp * jobs.landings + i).prefetch();
             }
-            place.bank ^= 1;
-            await_copies();
+            await_launch_ahead();
         }
-        jobs.landing(warp).start_copy(jobs.tile(place, warp));
-        place
+        Place::new(job, &jobs.ledger(job).read())
     }
 
     #[inline(always)]
     fn phase(&self, phase: u32, warp: u32, place: &mut Place) {
-        let (jobs, turn) = (&self.0, phase.wrapping_sub(1));
-        if turn >= jobs.count() || !self.is_needed(warp) {
+        let jobs = &self.0;
+        if phase > jobs.count() || !self.is_needed(warp) {
             return;
         }
-        let (stage, landing, tiles) = (jobs.stage(turn), jobs.landing(warp), jobs.layout.tiles());
+        let own = warp * jobs.landings;
+        let Some(turn) = phase.checked_sub(1) else {
+            // Not before the first barrier, which keeps the small vectors' loads ahead of these.
+            for i in 0..jobs.landings {
+                jobs.landing(own + i).start_copy(jobs.tile(*place, own + i));
+            }
+            return;
+        };
+
+        let (stage, tiles) = (jobs.stage(turn), jobs.layout.tiles());
+        let (q, k) = (own_rows(jobs, stage.qkv(0)), own_rows(jobs, stage.qkv(1)));
+        let decay = own_rows(jobs, stage.decay());
         let spare = Place { bank: place.bank ^ 1, head: place.head };
-        let mut index = warp;
+        let (mut first, per_round) = (own, jobs.state_warps * jobs.landings);
         loop {
-            // In a tuned kernel each warp has one tile, and the first test removes the loop.
-            let is_last = jobs.state_warps >= tiles || index + jobs.state_warps >= tiles;
-            let next_index = if is_last { warp } else { index + jobs.state_warps };
+            // In a tuned kernel one round takes all tiles, and the first test removes the loop.
+            let is_last = per_round >= tiles || first + per_round >= tiles;
+            let next_first = if is_last { own } else { first + per_round };
             let has_next = !is_last || phase < jobs.count();
             if is_last && has_next {
                 *place = stage.next();
             }
 
             await_copies();
-            let mut tile = read(jobs, landing);
-            if COPIES_IN_BACKGROUND && has_next {
-                landing.start_copy(jobs.tile(*place, next_index));
-            }
-            let sum = decay_and_sum(jobs, &stage, &mut tile);
-            let (column, is_along_q) = held_sum();
-            let at = is_along_q * jobs.layout.value_width() + column + index * TILE_COLUMNS;
-            // The upper half of the warp holds the same sums again, and aims past the end.
-            stage.sums().scatter(at + (lane() >> 4 << 16), sum);
-            if jobs.stores_state(warp) {
-                let u = correction(&stage, index, sum);
-                write(jobs, &stage, &tile, u, jobs.tile(spare, index));
-            }
-            if !COPIES_IN_BACKGROUND && has_next {
-                landing.start_copy(jobs.tile(*place, next_index));
+            for i in 0..jobs.landings {
+                let (landing, index) = (jobs.landing(own + i), first + i);
+                let mut tile = read(jobs, landing);
+                if COPIES_IN_BACKGROUND && has_next {
+                    landing.start_copy(jobs.tile(*place, next_first + i));
+                }
+                let sum = decay_and_sum(jobs, &mut tile, &decay, &q, &k);
+                store_sums(jobs, &stage, index, sum);
+                if jobs.stores_state(warp) {
+                    write(jobs, &tile, &k, correction(&stage, index, sum), jobs.tile(spare, index));
+                }
+                if !COPIES_IN_BACKGROUND && has_next {
+                    landing.start_copy(jobs.tile(*place, next_first + i));
+                }
             }
 
             if is_last {
                 break;
             }
-            index = next_index;
+            first = next_first;
         }
     }
 }
@@ -118,14 +126,14 @@ fn read(jobs: &Jobs, landing: Shared) -> Tile {
     tile
 }
 
-/// Turns the tile into D, and gives one element of Dᵀk or Dᵀq in each lane: see [`held_sum`].
+/// Turns the tile into D, and gives one element of Dᵀk or Dᵀq in each lane: bit 1 of the lane's
+/// number is set for Dᵀq, and bits 0, 2 and 3 count 4, 2 and 1 columns.
 #[inline(always)]
-fn decay_and_sum(jobs: &Jobs, stage: &Stage, tile: &mut Tile) -> F32 {
+fn decay_and_sum(jobs: &Jobs, tile: &mut Tile, decay: &Rows, q: &Rows, k: &Rows) -> F32 {
     let (mut along_k, mut along_q) = (Quad::default(), Quad::default());
     for group in 0..MAX_GROUPS {
         if group < jobs.layout.groups() {
-            let decay = own_rows(stage.decay(), group);
-            let (q, k) = (own_rows(stage.qkv(0), group), own_rows(stage.qkv(1), group));
+            let [decay, q, k] = [decay, q, k].map(|rows| rows[group as usize]);
             for row in 0..4 {
                 let element = &mut tile[group as usize][row];
                 *element = *element * decay.0[row];
@@ -153,10 +161,12 @@ fn join(lower: F32, upper: F32, distance: u32) -> F32 {
     is_lower.select(lower, upper) + is_lower.select(upper, lower).swap(distance)
 }
 
-/// The column of the tile whose sum a lane holds, and 1 if it is that along q.
 #[inline(always)]
-fn held_sum() -> (U32, U32) {
-    (((lane() & 1) << 2) + ((lane() & 4) >> 1) + ((lane() & 8) >> 3), (lane() & 2) >> 1)
+fn store_sums(jobs: &Jobs, stage: &Stage, tile: u32, sum: F32) {
+    let column = ((lane() & 1) << 2) + ((lane() & 4) >> 1) + ((lane() & 8) >> 3);
+    let vector = ((lane() & 2) >> 1) * jobs.layout.value_width();
+    // The upper half of the warp holds the same sums again, and aims past the end.
+    stage.sums().scatter(vector + column + tile * TILE_COLUMNS + (lane() >> 4 << 16), sum);
 }
 
 /// u for this lane's four columns.
@@ -173,10 +183,10 @@ fn correction(stage: &Stage, tile: u32, sum: F32) -> Quad {
 
 /// Stores D + k·uᵀ.
 #[inline(always)]
-fn write(jobs: &Jobs, stage: &Stage, tile: &Tile, u: Quad, to: Span<f32>) {
+fn write(jobs: &Jobs, tile: &Tile, k: &Rows, u: Quad, to: Span<f32>) {
     for group in 0..MAX_GROUPS {
         if group < jobs.layout.groups() {
-            let k = own_rows(stage.qkv(1), group);
+            let k = k[group as usize];
             for row in 0..4 {
                 let (start, len) = jobs.layout.run(group, row as u32);
                 to.part(start, len).store_once(u.mul_add(k.0[row], tile[group as usize][row]));
@@ -185,8 +195,13 @@ fn write(jobs: &Jobs, stage: &Stage, tile: &Tile, u: Quad, to: Span<f32>) {
     }
 }
 
-/// The elements of a vector over K that belong to this lane's rows in a group.
 #[inline(always)]
-fn own_rows(vector: Shared, group: u32) -> Quad {
-    vector.gather((lane() >> 1) + group * (GROUP_ROWS / 4))
+fn own_rows(jobs: &Jobs, vector: Shared) -> Rows {
+    let mut rows = Rows::default();
+    for group in 0..MAX_GROUPS {
+        if group < jobs.layout.groups() {
+            rows[group as usize] = vector.gather((lane() >> 1) + group * (GROUP_ROWS / 4));
+        }
+    }
+    rows
 }

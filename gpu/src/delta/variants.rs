@@ -21,21 +21,39 @@ pub struct Variant {
     /// K and V, or 0 for any.
     head_dim: u32,
     max_state_warps: u32,
+    /// Tiles that each state warp has in flight.
+    pub(super) landings: u32,
 }
 
 impl Variant {
-    /// A warp for each tile, so a whole head of 64 KiB is in flight.
-    const HEAD_128: Self =
-        Self { name: c"delta_step_128", blocks_per_sm: 1, head_dim: 128, max_state_warps: 16 };
+    /// A whole head of 64 KiB is in flight. A warp for each tile would be as quick for one job, but
+    /// in a long run they crowd out the warps that prepare the next.
+    const HEAD_128: Self = Self {
+        name: c"delta_step_128",
+        blocks_per_sm: 1,
+        head_dim: 128,
+        max_state_warps: 8,
+        landings: 2,
+    };
 
     /// A head is only 16 KiB, so two blocks share an SM.
-    const HEAD_64: Self =
-        Self { name: c"delta_step_64", blocks_per_sm: 2, head_dim: 64, max_state_warps: 8 };
+    const HEAD_64: Self = Self {
+        name: c"delta_step_64",
+        blocks_per_sm: 2,
+        head_dim: 64,
+        max_state_warps: 4,
+        landings: 2,
+    };
 
     /// For any shape and alignment. Twelve warps leave a thread the registers for K = 256 and for
     /// eight taps, and the tiles of six fit beside the stages in a Xavier's shared memory.
-    pub const GENERAL: Self =
-        Self { name: c"delta_step_any", blocks_per_sm: 1, head_dim: 0, max_state_warps: 6 };
+    pub const GENERAL: Self = Self {
+        name: c"delta_step_any",
+        blocks_per_sm: 1,
+        head_dim: 0,
+        max_state_warps: 6,
+        landings: 1,
+    };
 
     /// Every entry point.
     pub const ALL: [Self; 3] = [Self::HEAD_128, Self::HEAD_64, Self::GENERAL];
@@ -82,7 +100,8 @@ impl Variant {
     /// Shared memory of a block.
     #[inline(always)]
     pub const fn shared_bytes(&self, layout: &Layout) -> u32 {
-        4 * (DEPTH * Stage::len(layout) + self.state_warps(layout) * layout.tile_len())
+        let landings = self.state_warps(layout) * self.landings;
+        4 * (DEPTH * Stage::len(layout) + landings * layout.tile_len())
     }
 
     #[inline(always)]
@@ -95,6 +114,13 @@ impl Variant {
     pub(super) const fn specialise(&self, layout: Layout) -> Layout {
         let (key_dim, value_dim, taps) = (self.head_dim, self.head_dim, Self::TUNED_TAPS);
         if self.is_tuned() { Layout { key_dim, value_dim, taps, ..layout } } else { layout }
+    }
+
+    /// The workspace that [`Self::run_on_cpu`] needs.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub const fn workspace_bytes(&self, layout: &Layout) -> usize {
+        let register_bytes = super::register_bytes(self.state_warps(layout));
+        crate::simt::workspace_bytes(self.shared_bytes(layout), register_bytes)
     }
 
     /// Runs a launch on the CPU executor.

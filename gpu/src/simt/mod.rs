@@ -25,14 +25,16 @@ use cpu as target;
 use nvptx as target;
 
 #[cfg(not(target_arch = "nvptx64"))]
-pub use cpu::{CpuLaunch, run_on_cpu, workspace_bytes};
-pub(crate) use lanes::{F32, Mask, U32, lane, sqrt};
+pub use cpu::{CpuLaunch, run_on_cpu, with_standard_floats};
+#[cfg(not(target_arch = "nvptx64"))]
+pub(crate) use cpu::{register_bytes, workspace_bytes};
+pub(crate) use lanes::{F32, Mask, lane, sqrt};
 pub use memory::Span;
 pub(crate) use memory::{Shared, Table};
 pub(crate) use quad::Quad;
 pub(crate) use target::{Block, COPIES_IN_BACKGROUND, STARTS_EARLY, entry_point};
-pub(crate) use tensor::Elements;
 pub use tensor::{Dtype, Tensor};
+pub(crate) use tensor::{Elements, Loading};
 
 /// Lanes in a warp.
 pub const WARP: u32 = 32;
@@ -47,13 +49,6 @@ const MAX_COPY: u32 = 2048;
 #[inline(always)]
 pub(crate) fn passes(len: u32) -> impl Iterator<Item = u32> {
     (0..len.div_ceil(PASS)).map(|pass| pass * PASS)
-}
-
-/// Starts all loads above this point before the work below it. To save registers, the compiler would
-/// put each load next to its use, and the warp would wait for one trip to memory after another.
-#[inline(always)]
-pub(crate) fn issue_loads() {
-    target::issue_loads();
 }
 
 /// Waits until the launch ahead in the stream has ended, where a block can start before that.
@@ -89,9 +84,9 @@ pub(crate) trait Crew {
 
     fn warps(&self) -> u32;
 
-    /// What the crew's warp number `warp` does before its first phase.
+    /// What the crew's warp number `warp` does before the first barrier.
     fn start(&self, warp: u32) -> Self::Registers;
 
-    /// Its work between two barriers.
+    /// Its work after each barrier.
     fn phase(&self, phase: u32, warp: u32, registers: &mut Self::Registers);
 }

@@ -124,14 +124,14 @@ impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
         let mut registers = crew.start(warp);
         let mut phase = 0;
         loop {
+            // SAFETY: every warp passes the same number of barriers. This form of the instruction
+            // lets them do so from different places in the code.
+            unsafe { barrier(0) };
             crew.phase(phase, warp, &mut registers);
             phase += 1;
             if phase >= phases {
                 break;
             }
-            // SAFETY: every warp passes the same number of barriers. This form of the instruction
-            // lets them do so from different places in the code.
-            unsafe { barrier(0) };
         }
     }
 }
@@ -203,13 +203,6 @@ pub(super) fn all(mask: Mask) -> bool {
     unsafe { vote_all(ALL_LANES, mask.has(0)) }
 }
 
-/// `ptxas` moves no load across a warp barrier, and emits nothing for one in uniform code.
-#[inline(always)]
-pub(super) fn issue_loads() {
-    // SAFETY: kernel code branches only on values that the whole warp shares.
-    unsafe { warp_barrier(ALL_LANES) }
-}
-
 #[inline(always)]
 pub(super) fn from_f16(bits: u32) -> f32 {
     let value;
@@ -275,7 +268,7 @@ pub(super) unsafe fn load(address: u64, lanes: u32) -> Quad {
     load_quad!("ld.global", reg64 own(address, 16), this_lane() < lanes)
 }
 
-/// Copies `quads` groups of four floats, at most `MAX_COPY` floats, past the L1 cache.
+/// Copies `quads` groups of four floats, at most `MAX_COPY` floats.
 #[inline(always)]
 pub(super) unsafe fn start_copy(to: u32, from: u64, quads: u32) {
     const ROUNDS: usize = (MAX_COPY / PASS) as usize;
@@ -291,7 +284,7 @@ pub(super) unsafe fn start_copy(to: u32, from: u64, quads: u32) {
         } else if takes_part(round) {
             // SAFETY: the caller's contract.
             unsafe {
-                asm!("cp.async.cg.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from,
+                asm!("cp.async.ca.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from,
                     options(nostack));
             }
         }
@@ -425,8 +418,10 @@ pub(super) fn prefetch(address: u64, bytes: u32) {
 #[inline(always)]
 pub(super) unsafe fn read_pair(address: u64) -> [u64; 2] {
     let mut words = [0; 2];
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller's contract, as blocks have one dimension and this adds zero. Were the
+    // address the same in all lanes, `ptxas` would wait for the words at once, to make them uniform.
     unsafe {
+        let address = address + nvptx::_thread_idx_y() as u64;
         asm!("ld.relaxed.gpu.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) words[0],
             out(reg64) words[1], in(reg64) address, options(nostack));
     }

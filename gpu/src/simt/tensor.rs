@@ -172,9 +172,14 @@ impl Elements {
 }
 
 impl Loading {
+    #[inline(always)]
+    pub fn zeros() -> Self {
+        Self { words: [U32::splat(0); 4], is_packed: true, dtype: Dtype::F32 }
+    }
+
     /// The elements as f32, which is exact.
     #[inline(always)]
-    pub fn widen(self) -> Quad {
+    pub fn widen(&self) -> Quad {
         let [low, high, ..] = self.words;
         let halves = if self.is_packed { [low, low >> 16, high, high >> 16] } else { self.words };
         Quad(if self.dtype == Dtype::F32 {

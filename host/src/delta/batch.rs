@@ -1,23 +1,26 @@
 //! From a list of slots to the kernel's argument.
 
-use deltastep_gpu::delta::{Divisor, MAX_BATCH, Params, Split};
+use deltastep_gpu::delta::{Divisor, Layout, MAX_BATCH, Params, Rule, Split};
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Tensor;
 
 use crate::executor::{Executor, Plan};
-use crate::{Capacity, DeltaShape, Error};
+use crate::{Capacity, Error};
 
 /// Slots that exist, none of them twice.
 #[derive(Clone, Copy)]
 pub(super) struct Batch<'s> {
     slots: &'s [usize],
+    layout: Layout,
+    rule: Rule,
     pub split: Split,
 }
 
 impl<'s> Batch<'s> {
     pub fn new(
         slots: &'s [usize],
-        shape: &DeltaShape,
+        layout: Layout,
+        rule: Rule,
         capacity: Capacity,
         executor: &mut Executor,
     ) -> Result<Self, Error> {
@@ -36,20 +39,20 @@ impl<'s> Batch<'s> {
         if let Some(&slot) = repeated {
             return Err(Error::SlotRepeated { slot });
         }
-        Ok(Self { slots, split: executor.split((slots.len() * shape.value_heads()) as u32) })
+        let split = executor.split(slots.len() as u32 * layout.value_heads);
+        Ok(Self { slots, layout, rule, split })
     }
 
     /// The argument for a batch that is not empty, with the op's device memory at `memory`.
     pub fn params(
         self,
-        shape: &DeltaShape,
         plan: &Plan,
         memory: u64,
         [q, k, v, g, beta, z]: [Tensor; 6],
         output: Tensor,
         report: Report,
     ) -> Params {
-        let layout = shape.layout();
+        let Self { layout, rule, .. } = self;
         let mut slots = [0; MAX_BATCH];
         slots.iter_mut().zip(self.slots).for_each(|(entry, &slot)| *entry = slot as u16);
         Params {
@@ -67,7 +70,7 @@ impl<'s> Batch<'s> {
             beta,
             z,
             output,
-            rule: shape.rule(),
+            rule,
             report,
             slots,
         }

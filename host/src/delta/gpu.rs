@@ -54,7 +54,7 @@ impl DeltaStep<'_> {
             return Ok(());
         }
         let (plan, memory) = (&self.executor.plan, session.addresses().memory);
-        let params = batch.params(&self.shape, plan, memory, views, output, Report::NONE);
+        let params = batch.params(plan, memory, views, output, Report::NONE);
         // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
         unsafe { session.enqueue(stream.into(), batch.split.blocks(), &params) }
     }

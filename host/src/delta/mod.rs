@@ -10,6 +10,7 @@ mod weights;
 
 use core::fmt;
 
+use deltastep_gpu::delta::Rule;
 use deltastep_gpu::simt;
 pub use inputs::DeltaInputs;
 pub use shape::{DeltaShape, Gate};
@@ -44,6 +45,7 @@ use batch::Batch;
 pub struct DeltaStep<'a> {
     executor: Executor<'a>,
     shape: DeltaShape,
+    rule: Rule,
     capacity: Capacity,
     /// Launches through the mailbox so far.
     sequence: u64,
@@ -72,10 +74,12 @@ impl<'a> DeltaStep<'a> {
         weights.check(&shape)?;
         let mut executor = Executor::new(device, memory.into(), plan, &shape.layout())?;
         executor.clear(Region::first(plan.banks.end()))?;
-        weights.upload(&shape, &mut executor)?;
+        let rule = simt::with_standard_floats(|| {
+            weights.upload(&shape, &mut executor).map(|()| shape.rule())
+        })?;
 
         let mut step =
-            Self { executor, shape, capacity, sequence: 0, failed: heapless::Vec::new() };
+            Self { executor, shape, rule, capacity, sequence: 0, failed: heapless::Vec::new() };
         let batch = step.batch(&[0])?;
         step.launch(batch, 1, [Dtype::F32; 6], Dtype::F32, false)?;
         step.reset(0)?;
@@ -136,7 +140,7 @@ impl<'a> DeltaStep<'a> {
     }
 
     fn batch<'s>(&mut self, slots: &'s [usize]) -> Result<Batch<'s>, Error> {
-        Batch::new(slots, &self.shape, self.capacity, &mut self.executor)
+        Batch::new(slots, self.shape.layout(), self.rule, self.capacity, &mut self.executor)
     }
 
     /// Copies the inputs into the mailbox, runs the kernel, and copies the sound rows out.
@@ -220,14 +224,7 @@ impl<'a> DeltaStep<'a> {
             };
             let inputs = core::array::from_fn(|i| view(regions[i], lens[i], dtypes[i]));
             let output = view(output, shape.value_len(), output_dtype);
-            batch.params(
-                &shape,
-                &plan,
-                at.memory,
-                inputs,
-                output,
-                plan.report(at.mailbox, sequence),
-            )
+            batch.params(&plan, at.memory, inputs, output, plan.report(at.mailbox, sequence))
         })
     }
 }

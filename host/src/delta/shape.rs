@@ -2,7 +2,6 @@
 
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Variant};
-use deltastep_gpu::simt::{WARP, workspace_bytes};
 
 use crate::error::attempt;
 use crate::executor::{Needs, Plan};
@@ -230,8 +229,6 @@ impl DeltaShape {
             input_len += inputs[i] as u64;
             i += 1;
         }
-        let variant = Variant::of(&layout);
-        let warps = variant.threads(&layout) / WARP;
         let needs = Needs {
             weights_bytes: 4 * layout.weights_len() as u64,
             bank_bytes: 4 * layout.bank_len() as u64,
@@ -239,7 +236,7 @@ impl DeltaShape {
             input_count: inputs.len() as u64,
             output_bytes: 4 * self.value_len() as u64,
             jobs_per_row: layout.value_heads,
-            workspace_bytes: workspace_bytes(warps, variant.shared_bytes(&layout)) as u64,
+            workspace_bytes: Variant::of(&layout).workspace_bytes(&layout) as u64,
         };
         Ok(Plan::new(&needs, capacity))
     }

@@ -60,9 +60,6 @@ fn plain_mul_add(a: F32, b: F32, c: F32) -> F32 {
 }
 
 /// Runs a block with the widest instructions that the processor has.
-///
-/// Never inlined, so that no arithmetic moves across the change of the floating-point mode.
-#[inline(never)]
 pub(super) fn run_vectorised<K: Kernel>(block: &mut Block, params: &K::Params) {
     #[cfg(target_arch = "x86_64")]
     if x86::is_available() {

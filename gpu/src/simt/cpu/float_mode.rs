@@ -1,18 +1,23 @@
 //! The calling thread may flush subnormal numbers to zero, as audio and control code often does.
 //! The GPU does not, so the executor sets the standard mode while it runs.
 
-/// Holds the standard mode, and puts the caller's mode back when dropped.
-pub(super) struct StandardFloats(usize);
-
-impl StandardFloats {
-    pub fn enter() -> Self {
-        let saved = register::read();
-        register::write(saved & !register::NON_STANDARD);
-        Self(saved)
+/// Runs `work` with rounding to nearest and with subnormal numbers, and puts the caller's mode back.
+pub fn with_standard_floats<T>(work: impl FnOnce() -> T) -> T {
+    /// Never inlined, so that no arithmetic moves across the changes of mode.
+    #[inline(never)]
+    fn apart<T>(work: impl FnOnce() -> T) -> T {
+        work()
     }
+
+    let callers = Mode(register::read());
+    register::write(callers.0 & !register::NON_STANDARD);
+    apart(work)
 }
 
-impl Drop for StandardFloats {
+/// Sets the mode when dropped.
+struct Mode(usize);
+
+impl Drop for Mode {
     fn drop(&mut self) {
         register::write(self.0);
     }

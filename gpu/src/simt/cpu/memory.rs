@@ -126,9 +126,6 @@ pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
 }
 
 #[inline(always)]
-pub(in crate::simt) fn issue_loads() {}
-
-#[inline(always)]
 pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32) {}
 
 #[inline(always)]

@@ -9,7 +9,7 @@ pub(super) use arithmetic::{all, from_f16, lane, mul_add, of_lane, sqrt, swap, t
 pub(super) use memory::*;
 
 use super::{Crew, Kernel, Shared, Span, Table, WARP};
-use float_mode::StandardFloats;
+pub use float_mode::with_standard_floats;
 use order::Shuffler;
 
 /// Elements of a `Lanes` that one call works on.
@@ -19,10 +19,7 @@ pub(super) const WIDTH: usize = WARP as usize;
 pub(crate) const STARTS_EARLY: bool = true;
 pub(crate) const COPIES_IN_BACKGROUND: bool = true;
 
-/// The most that a warp may keep between phases.
-const REGISTER_BYTES: usize = 64;
-
-/// Alignment of the shared memory in the workspace.
+/// Alignment of each piece of the workspace.
 const ALIGN: usize = 64;
 
 /// Entry points exist only in the PTX.
@@ -44,9 +41,14 @@ pub struct CpuLaunch {
     pub seed: u64,
 }
 
-/// The workspace that a launch needs.
-pub const fn workspace_bytes(warps: u32, shared_bytes: u32) -> usize {
-    ALIGN - 1 + warps as usize * REGISTER_BYTES + shared_bytes as usize
+/// The workspace that a launch needs, given the sum of its crews' [`register_bytes`].
+pub(crate) const fn workspace_bytes(shared_bytes: u32, register_bytes: usize) -> usize {
+    ALIGN - 1 + (shared_bytes as usize).next_multiple_of(ALIGN) + register_bytes
+}
+
+/// What `warps` warps of a crew keep between phases.
+pub(crate) const fn register_bytes<C: Crew>(warps: u32) -> usize {
+    warps as usize * size_of::<C::Registers>().next_multiple_of(ALIGN)
 }
 
 /// Runs every block of a launch on the calling thread.
@@ -60,25 +62,28 @@ pub const fn workspace_bytes(warps: u32, shared_bytes: u32) -> usize {
 ///
 /// If the kernel reaches outside a view or the workspace, which is a bug in the kernel.
 pub unsafe fn run_on_cpu<K: Kernel>(params: &K::Params, launch: CpuLaunch, workspace: &mut [u8]) {
-    let needed_bytes = workspace_bytes(launch.warps, launch.shared_bytes);
-    let registers =
-        workspace[..needed_bytes].as_mut_ptr().expose_provenance().next_multiple_of(ALIGN);
+    let start = workspace.as_mut_ptr().expose_provenance();
+    let shared = start.next_multiple_of(ALIGN);
+    let registers = (shared + launch.shared_bytes as usize).next_multiple_of(ALIGN);
+    let register_bytes = (start + workspace.len()).checked_sub(registers);
     let mut block = Block {
         index: 0,
         launch,
         params_address: core::ptr::from_ref(params).addr(),
         shuffler: Shuffler::new(launch.seed),
-        registers,
-        shared: registers + launch.warps as usize * REGISTER_BYTES,
+        shared,
+        registers: Span::new(
+            registers as u64,
+            register_bytes.expect("no room for shared memory") as u64,
+        ),
     };
-    let _restore = StandardFloats::enter();
     for index in block.shuffler.shuffle(launch.blocks) {
         block.index = index;
         // All ones is a NaN, which makes a read of something never written fail the step.
         let shared = core::ptr::with_exposed_provenance_mut::<u8>(block.shared);
         // SAFETY: the shared memory is inside the workspace.
         unsafe { shared.write_bytes(0xff, launch.shared_bytes as usize) };
-        arithmetic::run_vectorised::<K>(&mut block, params);
+        with_standard_floats(|| arithmetic::run_vectorised::<K>(&mut block, params));
     }
 }
 
@@ -88,9 +93,10 @@ pub struct Block {
     launch: CpuLaunch,
     params_address: usize,
     shuffler: Shuffler,
-    /// Where the workspace holds the warps' registers, and the shared memory.
-    registers: usize,
+    /// Where the workspace holds the shared memory.
     shared: usize,
+    /// The rest of the workspace.
+    registers: Span<u8>,
 }
 
 impl Block {
@@ -119,13 +125,10 @@ impl Block {
     /// Runs `count` phases, at least one.
     #[inline(always)]
     pub(crate) fn phases(&mut self, count: u32, crews: impl Crews) {
-        for phase in 0..count {
+        for phase in core::iter::once(None).chain((0..count).map(Some)) {
             for warp in self.shuffler.shuffle(self.launch.warps) {
-                let registers = self.registers + warp as usize * REGISTER_BYTES;
-                // SAFETY: the registers are this warp's own, and its phases run in order.
-                unsafe {
-                    crews.work(phase, warp, core::ptr::with_exposed_provenance_mut(registers))
-                };
+                // SAFETY: the registers are the block's own, and the phases run in order.
+                unsafe { crews.work(phase, warp, self.registers, 0) };
             }
         }
     }
@@ -133,35 +136,40 @@ impl Block {
 
 /// A list of crews.
 pub(crate) trait Crews {
-    /// Runs one phase of one warp.
+    /// Runs one phase of one warp, or with `None` its start.
     ///
     /// # Safety
     ///
-    /// `registers` is `REGISTER_BYTES` of aligned memory, left as the warp's last phase left it.
-    unsafe fn work(&self, phase: u32, warp: u32, registers: *mut u8);
+    /// `registers` is aligned memory, left as the last phase left it. These crews' part of it starts
+    /// at `offset`.
+    unsafe fn work(&self, phase: Option<u32>, warp: u32, registers: Span<u8>, offset: usize);
 }
 
 impl Crews for () {
-    unsafe fn work(&self, _phase: u32, _warp: u32, _registers: *mut u8) {
+    unsafe fn work(&self, _phase: Option<u32>, _warp: u32, _registers: Span<u8>, _offset: usize) {
         panic!("a block has more warps than its crews");
     }
 }
 
 impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
     #[inline(always)]
-    unsafe fn work(&self, phase: u32, warp: u32, registers: *mut u8) {
-        const { assert!(size_of::<C::Registers>() <= REGISTER_BYTES) };
+    unsafe fn work(&self, phase: Option<u32>, warp: u32, registers: Span<u8>, offset: usize) {
+        const { assert!(align_of::<C::Registers>() <= ALIGN) };
         let (crew, rest) = self;
-        // SAFETY: the caller's contract. The first phase initialises the registers.
+        // SAFETY: the caller's contract. The start initialises the registers.
         unsafe {
             if warp >= crew.warps() {
-                return rest.work(phase, warp - crew.warps(), registers);
+                let offset = offset + register_bytes::<C>(crew.warps());
+                return rest.work(phase, warp - crew.warps(), registers, offset);
             }
-            let registers = registers.cast::<C::Registers>();
-            if phase == 0 {
-                registers.write(crew.start(warp));
+            let offset = (offset + register_bytes::<C>(warp)) as u64;
+            let address = registers.part(offset, size_of::<C::Registers>() as u32).address();
+            let registers =
+                core::ptr::with_exposed_provenance_mut::<C::Registers>(address as usize);
+            match phase {
+                None => registers.write(crew.start(warp)),
+                Some(phase) => crew.phase(phase, warp, &mut *registers),
             }
-            crew.phase(phase, warp, &mut *registers);
         }
     }
 }
