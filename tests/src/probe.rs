@@ -10,7 +10,7 @@
 use deltastep::Dtype;
 use deltastep_reference::delta::{Config, Gate, Weights};
 
-use crate::{Layer, Snapshot, Token, Values};
+use crate::{Input, Layer, Snapshot, Token, Values};
 
 const NORM_ROOT: f32 = (1 << 30) as f32;
 
@@ -58,6 +58,24 @@ impl Probe {
         probe.layer.config.taps = 4;
         probe.layer.weights.conv_weight = Some([qk_taps, v_taps].concat());
         probe
+    }
+
+    /// The output's gate alone, over `dim` channels: from a zero state, the output is −silu(z).
+    ///
+    /// A key head of 64 or 1 scales q exactly, so all of o is one power of two and its norm is 1.
+    pub fn gate(dim: usize) -> Self {
+        let config = Config::kda(1, if dim == 64 { dim } else { 1 }).with_value_dim(dim);
+        let mut probe = Self { beta: Self::FULL_WRITE, ..Self::delta_rule(config) };
+        probe.layer.config = probe.layer.config.with_gate(Gate::Silu).with_norm_eps(1e-6);
+        probe.layer.weights.norm_weight.fill(-1.0);
+        probe
+    }
+
+    /// One row for [`Self::gate`].
+    pub fn gate_token(&self, z: &[f32]) -> Token {
+        let mut token = self.token(1024.0);
+        token.tensors[Input::Z as usize] = Values::new(z, Dtype::F32);
+        token
     }
 
     /// The g that gives this decay.

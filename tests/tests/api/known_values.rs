@@ -16,6 +16,7 @@ test_on!([cpu, gpu, older_images]:
     softplus_neither_overflows_nor_loses_its_tail,
     value_heads_read_their_own_key_head,
     each_rule_has_its_own_decay,
+    an_output_halfway_between_two_numbers_goes_to_the_even_one,
 );
 
 /// A few roundings in f32, and the last digit of an expected value.
@@ -221,6 +222,24 @@ fn each_rule_has_its_own_decay(device: &Device) {
         for (config, expected) in [(kda, 0.2689414), (bounded, 0.0258539), (gdn, 0.2689414)] {
             let probe = Probe { g: 1.0, ..Probe::delta_rule(config) };
             assert_all_near(&decay(device, probe), expected, CLOSE);
+        }
+    }
+}
+
+/// Random values all but never meet a tie.
+fn an_output_halfway_between_two_numbers_goes_to_the_even_one(device: &Device) {
+    for dim in HEAD_DIMS {
+        let probe = Probe::gate(dim);
+        let mut rig = probe.layer.on(device, 1);
+        // From here on, the type has only even integers.
+        for (dtype, start) in [(Dtype::Bf16, 256.0), (Dtype::F16, 2048.0f32)] {
+            let z = [start + 1.0, start + 3.0, (start + 1.0).next_up(), (start + 3.0).next_down()];
+            let expected = [0.0, 4.0, 2.0, 2.0].map(|rest| -(start + rest)).repeat(dim / 4);
+            rig.reset(0).unwrap();
+            assert_eq!(
+                rig.advance_as(&[0], &probe.gate_token(&z.repeat(dim / 4)), dtype),
+                expected
+            );
         }
     }
 }

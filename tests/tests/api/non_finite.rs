@@ -17,7 +17,9 @@ test_on!([cpu, gpu, older_images]:
     an_overflow_of_the_state_fails_though_the_output_is_finite,
     an_output_fails_exactly_where_its_type_overflows,
 );
-test_on!([cpu, stand_in, gpu, older_images, unmapped]: any_pattern_of_failures_is_reported_and_survived);
+test_on!([cpu, stand_in, gpu, older_images, unmapped]:
+    any_pattern_of_failures_is_reported_and_survived,
+);
 
 const BAD: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
 
@@ -161,18 +163,9 @@ fn an_overflow_of_the_state_fails_though_the_output_is_finite(device: &Device) {
 }
 
 fn an_output_fails_exactly_where_its_type_overflows(device: &Device) {
-    let rng = &mut Rng::new(34);
     for dim in HEAD_DIMS {
-        // A key head of 64 or 1 scales q exactly. All of o is then one power of two, its norm is 1,
-        // and the output is the weight times z.
-        let key_dim = if dim == 64 { dim } else { 1 };
-        let mut probe = Probe::delta_rule(Config::kda(1, key_dim).with_value_dim(dim));
-        probe.beta = Probe::FULL_WRITE;
-        probe.layer.config = probe.layer.config.with_gate(Gate::Silu).with_norm_eps(1e-6);
-        probe.layer.weights.norm_weight.fill(-1.0);
-        let mut token = probe.token(1024.0).select(&[0; 3]);
-        token.tensors[Input::Z as usize] = probe.layer.token(3, rng).tensors[5].clone();
-
+        let probe = Probe::gate(dim);
+        let token = probe.gate_token(&vec![64.0; dim]).select(&[0; 3]);
         let mut trial = Trial::new(&probe.layer, device);
         // Halfway from the type's largest number to the next power of two.
         for (dtype, limit) in [(Dtype::F16, 65520.0), (Dtype::Bf16, f32::from_bits(0x7f7f_8000))] {
