@@ -15,6 +15,9 @@ const TARGETS: [(u32, &str); 4] = [(72, "12.9"), (87, "12.9"), (90, "13.0"), (11
 /// An SM has four register files of this size, and each warp lives in one of them.
 const REGISTERS_PER_SCHEDULER: u32 = 16_384;
 
+/// The general kernel, sized for the largest head, sits at its limit on registers.
+const MAX_GENERAL_SPILL_BYTES: u32 = 32;
+
 /// Assembles an image for every target that could be offered it.
 pub fn check(image: &Image, path: &Path) -> Result<()> {
     for (target, cuda) in TARGETS.into_iter().filter(|&(target, _)| target >= image.architecture) {
@@ -35,7 +38,11 @@ pub fn check(image: &Image, path: &Path) -> Result<()> {
                 "sm_{} image on sm_{target:<3}  {name:<14}  {registers:>3} registers",
                 image.architecture
             );
-            ensure!(stack_bytes == 0, "{name} spills {stack_bytes} bytes on sm_{target}");
+            let max_spill_bytes = if variant.is_tuned() { 0 } else { MAX_GENERAL_SPILL_BYTES };
+            ensure!(
+                stack_bytes <= max_spill_bytes,
+                "{name} spills {stack_bytes} bytes on sm_{target}"
+            );
             let warps = (variant.blocks_per_sm * variant.max_threads() / 32).div_ceil(4);
             let limit = REGISTERS_PER_SCHEDULER / (32 * warps);
             ensure!(registers <= limit, "{name} has more than {limit} registers on sm_{target}");

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use deltastep_gpu::ptx::Image;
 
 /// Every program that links the step carries all of its images.
-const MAX_IMAGE_BYTES: usize = 400_000;
+const MAX_IMAGE_BYTES: usize = 360_000;
 
 const FORBIDDEN: [(&str, &str); 12] = [
     (".approx", "an approximation differs from the CPU's result"),

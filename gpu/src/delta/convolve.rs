@@ -9,7 +9,7 @@ use super::prepare::{Pass, Prepare};
 use super::{MAX_TAPS, Strip};
 use crate::commit::Ledger;
 use crate::math::silu;
-use crate::simt::{Elements, F32, Loading, Mask, PASS, Quad, Shared, Span, passes, sqrt};
+use crate::simt::{Elements, F32, Loading, Mask, PASS, Quad, Shared, Span, each, passes, sqrt};
 
 const L2_EPS: f32 = 1e-6;
 
@@ -155,7 +155,7 @@ impl Prepare for Convolve {
                 sum = loaded.weights[age].mul_add(inputs[age], sum);
             }
         }
-        let (vector, y) = (jobs.stage(turn).qkv(part), sum.map(silu));
+        let (vector, y) = (jobs.stage(turn).qkv(part), each!(silu(sum)));
         let mut sound = sum.is_finite();
         if part < 2 && start + PASS >= vector.len() {
             let scale = if part == 0 { jobs.params.rule.query_scale } else { 1.0 };

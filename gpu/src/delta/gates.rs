@@ -4,7 +4,7 @@ use super::job::{Job, Jobs};
 use super::prepare::{Pass, Prepare};
 use super::{Decay, Gate};
 use crate::math::{exp_of_negative, sigmoid, softplus};
-use crate::simt::{Elements, Loading, Mask, Quad, Span};
+use crate::simt::{Elements, Loading, Mask, Quad, Span, each};
 
 /// The decay of each key channel.
 pub(super) struct Decays;
@@ -57,11 +57,11 @@ impl Prepare for Decays {
         let (x, rate) = (inputs.g.widen() + inputs.bias, inputs.rate);
         let rule = &jobs.params.rule;
         let log_decay = if rule.decay == Decay::BoundedChannel {
-            (x * rate).map(sigmoid) * rule.lower_bound
+            each!(sigmoid(x * rate)) * rule.lower_bound
         } else {
-            x.map(softplus) * -rate
+            each!(softplus(x)) * -rate
         };
-        jobs.stage(turn).decay().pass(start).store(log_decay.map(exp_of_negative));
+        jobs.stage(turn).decay().pass(start).store(each!(exp_of_negative(log_decay)));
         x.is_finite()
     }
 }
@@ -125,7 +125,8 @@ impl Prepare for Gains {
         let (stage, rule) = (jobs.stage(turn), &jobs.params.rule);
         let one = Quad::splat(1.0);
         let factor = Quad::select(Mask::splat(rule.gate == Gate::Silu), z, one);
-        let gate = Quad::select(Mask::splat(rule.gate == Gate::None), one, factor * z.map(sigmoid));
+        let gate =
+            Quad::select(Mask::splat(rule.gate == Gate::None), one, factor * each!(sigmoid(z)));
         stage.gain().pass(start).store(inputs.norm_weight * gate);
         stage.set_beta(sigmoid(beta).uniform() * rule.beta_scale);
         z.is_finite() & beta.is_finite()

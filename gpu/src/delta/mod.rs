@@ -67,7 +67,7 @@ const VECTOR_WARPS: u32 = 6;
 /// Phases for which a job holds its shared memory.
 const DEPTH: u32 = 3;
 
-/// Runs one block's jobs. All of `variant` is constant, and the compiler specialises on it.
+/// Runs one block's jobs. On the GPU `variant` is a constant, and the compiler specialises on it.
 #[inline(always)]
 fn run(block: &mut Block, params: &Params, variant: Variant) {
     let jobs = Jobs::new(block, params, variant);

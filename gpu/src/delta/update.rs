@@ -133,7 +133,7 @@ fn decay_and_sum(jobs: &Jobs, tile: &mut Tile, decay: &Rows, q: &Rows, k: &Rows)
     let (mut along_k, mut along_q) = (Quad::default(), Quad::default());
     for group in 0..MAX_GROUPS {
         if group < jobs.layout.groups() {
-            let [decay, q, k] = [decay, q, k].map(|rows| rows[group as usize]);
+            let (decay, q, k) = (&decay[group as usize], &q[group as usize], &k[group as usize]);
             for row in 0..4 {
                 let element = &mut tile[group as usize][row];
                 *element = *element * decay.0[row];
@@ -173,10 +173,10 @@ fn store_sums(jobs: &Jobs, stage: &Stage, tile: u32, sum: F32) {
 #[inline(always)]
 fn correction(stage: &Stage, tile: u32, sum: F32) -> Quad {
     let half = lane() & 1;
-    let along_k = Quad([0, 8, 4, 12].map(
-        #[inline(always)]
-        |holder| sum.of_lane(half + holder),
-    ));
+    let mut along_k = Quad::default();
+    for (column, holder) in [0, 8, 4, 12].into_iter().enumerate() {
+        along_k.0[column] = sum.of_lane(half + holder);
+    }
     let v = stage.qkv(2).part(tile * TILE_COLUMNS, TILE_COLUMNS).gather(half);
     (v - along_k) * stage.beta()
 }
@@ -186,7 +186,7 @@ fn correction(stage: &Stage, tile: u32, sum: F32) -> Quad {
 fn write(jobs: &Jobs, tile: &Tile, k: &Rows, u: Quad, to: Span<f32>) {
     for group in 0..MAX_GROUPS {
         if group < jobs.layout.groups() {
-            let k = k[group as usize];
+            let k = &k[group as usize];
             for row in 0..4 {
                 let (start, len) = jobs.layout.run(group, row as u32);
                 to.part(start, len).store_once(u.mul_add(k.0[row], tile[group as usize][row]));

@@ -123,7 +123,7 @@ impl Variant {
         crate::simt::workspace_bytes(self.shared_bytes(layout), register_bytes)
     }
 
-    /// Runs a launch on the CPU executor.
+    /// Runs a launch on the CPU executor, where one copy of the code serves all variants.
     ///
     /// # Safety
     ///
@@ -132,31 +132,22 @@ impl Variant {
     #[allow(unsafe_code)]
     pub unsafe fn run_on_cpu(&self, params: &Params, launch: CpuLaunch, workspace: &mut [u8]) {
         // SAFETY: the caller's contract.
-        unsafe {
-            match self.head_dim {
-                128 => run_on_cpu::<Step<0>>(params, launch, workspace),
-                64 => run_on_cpu::<Step<1>>(params, launch, workspace),
-                _ => run_on_cpu::<Step<2>>(params, launch, workspace),
-            }
-        }
+        unsafe { run_on_cpu(self, params, launch, workspace) }
     }
 }
 
-/// The kernel of variant number `INDEX`.
-struct Step<const INDEX: usize>;
-
-impl<const INDEX: usize> Kernel for Step<INDEX> {
+impl Kernel for Variant {
     type Params = Params;
 
     #[inline(always)]
-    fn run(block: &mut Block, params: &Params) {
-        run(block, params, const { Variant::ALL[INDEX] });
+    fn run(&self, block: &mut Block, params: &Params) {
+        run(block, params, *self);
     }
 }
 
-entry_point!(delta_step_128, Step<0>);
-entry_point!(delta_step_64, Step<1>);
-entry_point!(delta_step_any, Step<2>);
+entry_point!(delta_step_128, Variant::HEAD_128, Params);
+entry_point!(delta_step_64, Variant::HEAD_64, Params);
+entry_point!(delta_step_any, Variant::GENERAL, Params);
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,5 @@
 //! Values with one element for each lane of a warp.
 
-use core::array::from_fn;
 use core::ops::{Add, BitAnd, BitAndAssign, Mul, Neg, Shl, Shr, Sub};
 
 use super::WARP;
@@ -23,6 +22,16 @@ pub(crate) fn lane() -> U32 {
     target::lane()
 }
 
+/// `core::array::from_fn`, but sure to be inlined: the CPU executor relies on that to vectorise.
+#[inline(always)]
+pub(super) fn from_fn<T: Copy, const N: usize>(f: impl Fn(usize) -> T) -> [T; N] {
+    let mut array = [f(0); N];
+    for i in 0..N {
+        array[i] = f(i);
+    }
+    array
+}
+
 impl<T: Copy> Lanes<T> {
     #[inline(always)]
     pub fn splat(value: T) -> Self {
@@ -30,12 +39,12 @@ impl<T: Copy> Lanes<T> {
     }
 
     #[inline(always)]
-    pub(super) fn map<U>(self, f: impl Fn(T) -> U) -> Lanes<U> {
+    pub(super) fn map<U: Copy>(self, f: impl Fn(T) -> U) -> Lanes<U> {
         Lanes(from_fn(|i| f(self.0[i])))
     }
 
     #[inline(always)]
-    pub(super) fn zip<U>(self, other: Self, f: impl Fn(T, T) -> U) -> Lanes<U> {
+    pub(super) fn zip<U: Copy>(self, other: Self, f: impl Fn(T, T) -> U) -> Lanes<U> {
         Lanes(from_fn(|i| f(self.0[i], other.0[i])))
     }
 }

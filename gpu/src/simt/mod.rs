@@ -31,7 +31,7 @@ pub(crate) use cpu::{register_bytes, workspace_bytes};
 pub(crate) use lanes::{F32, Mask, lane, sqrt};
 pub use memory::Span;
 pub(crate) use memory::{Shared, Table};
-pub(crate) use quad::Quad;
+pub(crate) use quad::{Quad, each};
 pub(crate) use target::{Block, COPIES_IN_BACKGROUND, STARTS_EARLY, entry_point};
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};
@@ -71,7 +71,7 @@ pub trait Kernel {
     type Params;
 
     /// The work of one block.
-    fn run(block: &mut Block, params: &Self::Params);
+    fn run(&self, block: &mut Block, params: &Self::Params);
 }
 
 /// Warps of a block that share a job.

@@ -40,12 +40,13 @@ unsafe extern "unadjusted" {
     fn vote_all(lanes: u32, value: bool) -> bool;
 }
 
-/// Defines the PTX entry point `$name` for a kernel.
+/// Defines the PTX entry point `$name` for a kernel, which is a constant that the code is
+/// specialised on.
 macro_rules! entry_point {
-    ($name:ident, $kernel:ty) => {
+    ($name:ident, $kernel:expr, $params:ty) => {
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
-        extern "ptx-kernel" fn $name(params: <$kernel as $crate::simt::Kernel>::Params) {
+        extern "ptx-kernel" fn $name(params: $params) {
             let params_address;
             // SAFETY: takes the address of the argument, under the name that LLVM gives it.
             unsafe {
@@ -53,7 +54,7 @@ macro_rules! entry_point {
                     out(reg64) params_address, options(pure, nomem, nostack));
             }
             let mut block = $crate::simt::Block { params_address };
-            <$kernel as $crate::simt::Kernel>::run(&mut block, &params);
+            $crate::simt::Kernel::run(&{ $kernel }, &mut block, &params);
         }
     };
 }

@@ -15,11 +15,6 @@ impl Quad {
     }
 
     #[inline(always)]
-    pub fn map(self, f: impl Fn(F32) -> F32) -> Self {
-        Self([f(self.0[0]), f(self.0[1]), f(self.0[2]), f(self.0[3])])
-    }
-
-    #[inline(always)]
     pub fn select(mask: Mask, mut then: Self, otherwise: Self) -> Self {
         for i in 0..4 {
             then.0[i] = mask.select(then.0[i], otherwise.0[i]);
@@ -75,6 +70,18 @@ impl<T: Into<F32>> From<T> for Quad {
         Self::splat(value)
     }
 }
+
+/// Applies a function of lanes to each element of a quad. As a macro, it is sure to inline it.
+macro_rules! each {
+    ($function:ident($quad:expr)) => {{
+        let mut quad: $crate::simt::Quad = $quad;
+        for i in 0..4 {
+            quad.0[i] = $function(quad.0[i]);
+        }
+        quad
+    }};
+}
+pub(crate) use each;
 
 /// Implements operators element by element, with a quad, lanes or a plain value on the right.
 macro_rules! elementwise {

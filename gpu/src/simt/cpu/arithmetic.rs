@@ -1,11 +1,9 @@
 //! The GPU's arithmetic and shuffles, on arrays of 32.
 
-use core::array::from_fn;
-
 use half::f16;
 
 use super::{Block, WIDTH};
-use crate::simt::lanes::{Lanes, U32};
+use crate::simt::lanes::{Lanes, U32, from_fn};
 use crate::simt::{F32, Kernel, Mask};
 
 #[inline(always)]
@@ -50,23 +48,26 @@ pub(in crate::simt) fn mul_add(a: F32, b: F32, c: F32) -> F32 {
         // SAFETY: the processor has the instructions.
         return unsafe { x86::mul_add(a, b, c) };
     }
-    plain_mul_add(a, b, c)
+    // Only this copy has its address taken, which lets the other path stay in registers.
+    let mut operands = [a, b, c];
+    plain_mul_add(&mut operands);
+    operands[2]
 }
 
 #[inline(never)]
 #[cfg_attr(target_arch = "x86_64", cold)]
-fn plain_mul_add(a: F32, b: F32, c: F32) -> F32 {
-    Lanes(from_fn(|i| libm::fmaf(a.0[i], b.0[i], c.0[i])))
+fn plain_mul_add([a, b, c]: &mut [F32; 3]) {
+    *c = Lanes(from_fn(|i| libm::fmaf(a.0[i], b.0[i], c.0[i])));
 }
 
 /// Runs a block with the widest instructions that the processor has.
-pub(super) fn run_vectorised<K: Kernel>(block: &mut Block, params: &K::Params) {
+pub(super) fn run_vectorised<K: Kernel>(kernel: &K, block: &mut Block, params: &K::Params) {
     #[cfg(target_arch = "x86_64")]
     if x86::is_available() {
         // SAFETY: the processor has the instructions.
-        return unsafe { x86::run::<K>(block, params) };
+        return unsafe { x86::run(kernel, block, params) };
     }
-    K::run(block, params);
+    kernel.run(block, params);
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -85,8 +86,8 @@ mod x86 {
 
     /// A second copy of the kernel, in which the compiler may use AVX2 and inlines `mul_add`.
     #[target_feature(enable = "avx2,fma")]
-    pub fn run<K: Kernel>(block: &mut Block, params: &K::Params) {
-        K::run(block, params);
+    pub fn run<K: Kernel>(kernel: &K, block: &mut Block, params: &K::Params) {
+        kernel.run(block, params);
     }
 
     #[inline]
@@ -111,7 +112,7 @@ mod tests {
     fn the_vector_multiply_add_has_the_bits_of_the_plain_one() {
         let mut bits = 1u32;
         let mut random = || {
-            Lanes(from_fn(|_| {
+            Lanes(core::array::from_fn(|_| {
                 bits = bits.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
                 f32::from_bits(bits & 0xbfff_ffff)
             }))
@@ -120,7 +121,9 @@ mod tests {
             let (a, b) = (random(), random());
             // The second addend cancels the product, and leaves just what a second rounding loses.
             for c in [random(), -(a * b)] {
-                assert_eq!(mul_add(a, b, c).to_bits().0, plain_mul_add(a, b, c).to_bits().0);
+                let mut plain = [a, b, c];
+                plain_mul_add(&mut plain);
+                assert_eq!(mul_add(a, b, c).to_bits().0, plain[2].to_bits().0);
             }
         }
     }

@@ -3,11 +3,10 @@
 //! The functions share one contract: what the lanes that take part touch is valid. Alignment is
 //! checked as the GPU would demand it. Blocks run one after another, so plain accesses are atomic.
 
-use core::array::from_fn;
 use core::ptr::with_exposed_provenance_mut;
 
 use super::WIDTH;
-use crate::simt::lanes::{Lanes, U32};
+use crate::simt::lanes::{Lanes, U32, from_fn};
 use crate::simt::{F32, Mask, Quad};
 
 pub(in crate::simt) use self::store as store_once;

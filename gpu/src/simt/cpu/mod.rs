@@ -24,7 +24,7 @@ const ALIGN: usize = 64;
 
 /// Entry points exist only in the PTX.
 macro_rules! entry_point {
-    ($name:ident, $kernel:ty) => {};
+    ($name:ident, $kernel:expr, $params:ty) => {};
 }
 pub(crate) use entry_point;
 
@@ -61,7 +61,12 @@ pub(crate) const fn register_bytes<C: Crew>(warps: u32) -> usize {
 /// # Panics
 ///
 /// If the kernel reaches outside a view or the workspace, which is a bug in the kernel.
-pub unsafe fn run_on_cpu<K: Kernel>(params: &K::Params, launch: CpuLaunch, workspace: &mut [u8]) {
+pub unsafe fn run_on_cpu<K: Kernel>(
+    kernel: &K,
+    params: &K::Params,
+    launch: CpuLaunch,
+    workspace: &mut [u8],
+) {
     let start = workspace.as_mut_ptr().expose_provenance();
     let shared = start.next_multiple_of(ALIGN);
     let registers = (shared + launch.shared_bytes as usize).next_multiple_of(ALIGN);
@@ -83,7 +88,7 @@ pub unsafe fn run_on_cpu<K: Kernel>(params: &K::Params, launch: CpuLaunch, works
         let shared = core::ptr::with_exposed_provenance_mut::<u8>(block.shared);
         // SAFETY: the shared memory is inside the workspace.
         unsafe { shared.write_bytes(0xff, launch.shared_bytes as usize) };
-        with_standard_floats(|| arithmetic::run_vectorised::<K>(&mut block, params));
+        with_standard_floats(|| arithmetic::run_vectorised(kernel, &mut block, params));
     }
 }
 

@@ -11,13 +11,14 @@ const WARPS: u32 = 4;
 #[repr(align(16))]
 struct Output([f32; 4 * WARPS as usize]);
 
-/// Each warp leaves its number for its neighbour, who writes it out in phase `READ_PHASE`.
-struct Relay<const READ_PHASE: u32> {
+/// Each warp leaves its number for its neighbour, who writes it out in phase `read_phase`.
+struct Relay {
+    read_phase: u32,
     shared: Shared,
     output: Span<f32>,
 }
 
-impl<const READ_PHASE: u32> Crew for Relay<READ_PHASE> {
+impl Crew for Relay {
     type Registers = ();
 
     fn warps(&self) -> u32 {
@@ -30,17 +31,19 @@ impl<const READ_PHASE: u32> Crew for Relay<READ_PHASE> {
         if phase == 0 {
             self.shared.set((warp + 1) % WARPS, warp as f32);
         }
-        if phase == READ_PHASE {
+        if phase == self.read_phase {
             self.output.part(4 * warp, 4).store(Quad::splat(self.shared.get(warp)));
         }
     }
 }
 
-impl<const READ_PHASE: u32> Kernel for Relay<READ_PHASE> {
+struct RelayInPhase(u32);
+
+impl Kernel for RelayInPhase {
     type Params = Span<f32>;
 
-    fn run(block: &mut Block, &output: &Span<f32>) {
-        let crew = Self { shared: block.shared(WARPS), output };
+    fn run(&self, block: &mut Block, &output: &Span<f32>) {
+        let crew = Relay { read_phase: self.0, shared: block.shared(WARPS), output };
         block.phases(2, (crew, ()));
     }
 }
@@ -51,18 +54,22 @@ struct Underflow;
 impl Kernel for Underflow {
     type Params = Span<f32>;
 
-    fn run(_: &mut Block, output: &Span<f32>) {
+    fn run(&self, _: &mut Block, output: &Span<f32>) {
         let smallest = F32::splat(core::hint::black_box(f32::MIN_POSITIVE));
         output.store(Quad::splat(smallest * 0.5));
     }
 }
 
-fn run<K: Kernel<Params = Span<f32>>>(seed: u64, output_len: u64) -> [f32; WARPS as usize] {
+fn run<K: Kernel<Params = Span<f32>>>(
+    kernel: K,
+    seed: u64,
+    output_len: u64,
+) -> [f32; WARPS as usize] {
     let mut output = Output([f32::NAN; 4 * WARPS as usize]);
     let view = Span::new(output.0.as_mut_ptr().expose_provenance() as u64, output_len);
     let launch = CpuLaunch { blocks: 1, warps: WARPS, shared_bytes: 4 * WARPS, seed };
     // SAFETY: the view lies in `output`.
-    unsafe { run_on_cpu::<K>(&view, launch, &mut [0; workspace_bytes(4 * WARPS, 0)]) };
+    unsafe { run_on_cpu(&kernel, &view, launch, &mut [0; workspace_bytes(4 * WARPS, 0)]) };
     core::array::from_fn(|warp| output.0[4 * warp])
 }
 
@@ -70,8 +77,8 @@ fn run<K: Kernel<Params = Span<f32>>>(seed: u64, output_len: u64) -> [f32; WARPS
 fn a_missing_barrier_gives_wrong_results_that_depend_on_the_seed() {
     let mut wrong = std::collections::BTreeSet::new();
     for seed in 0..32 {
-        assert_eq!(run::<Relay<1>>(seed, 16), [3.0, 0.0, 1.0, 2.0]);
-        let raced = run::<Relay<0>>(seed, 16).map(f32::is_nan);
+        assert_eq!(run(RelayInPhase(1), seed, 16), [3.0, 0.0, 1.0, 2.0]);
+        let raced = run(RelayInPhase(0), seed, 16).map(f32::is_nan);
         assert!(raced.contains(&true));
         wrong.insert(raced);
     }
@@ -81,14 +88,14 @@ fn a_missing_barrier_gives_wrong_results_that_depend_on_the_seed() {
 #[test]
 #[should_panic = "out of bounds"]
 fn an_access_past_a_view_is_caught() {
-    run::<Relay<1>>(0, 15);
+    run(RelayInPhase(1), 0, 15);
 }
 
 #[test]
 fn the_callers_flush_to_zero_is_lifted_and_put_back() {
     let standard = register::read();
     register::write(standard | register::NON_STANDARD);
-    let result = run::<Underflow>(0, 16)[0];
+    let result = run(Underflow, 0, 16)[0];
     let mode_after = register::read();
     register::write(standard);
     assert_eq!(result.to_bits(), 0x0040_0000);
