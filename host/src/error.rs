@@ -151,7 +151,8 @@ pub enum Error {
         failed: usize,
     },
 
-    /// The GPU did not finish in time. The work goes on, and a late step still commits.
+    /// The GPU did not finish in time. The work goes on, and a late step still commits,
+    /// though its output is lost. The slot's status tells how it ended.
     #[error("the GPU did not finish within {timeout_us} µs")]
     #[non_exhaustive]
     Timeout {
@@ -220,7 +221,7 @@ pub enum Error {
     },
 
     /// A driver call failed.
-    #[error("{call} failed with CUDA status {status}")]
+    #[error("{call} failed with CUDA status {status}{}", meaning(*status))]
     #[non_exhaustive]
     Driver {
         /// The driver's function.
@@ -250,6 +251,22 @@ impl Error {
         actual: usize,
     ) -> Result<(), Self> {
         if actual == expected { Ok(()) } else { Err(Self::Length { tensor, expected, actual }) }
+    }
+}
+
+/// Words for the statuses that a board is likely to give.
+const fn meaning(status: i32) -> &'static str {
+    match status {
+        2 => " (out of memory)",
+        34 => " (the library is a stub, not the driver)",
+        46 => " (the GPU is busy or unavailable)",
+        221 => " (the driver's PTX compiler is missing)",
+        400 => " (a stream is not valid in this context)",
+        700 | 716 => " (a kernel used a bad address, and the context is lost)",
+        702 => " (the watchdog ended a kernel, and the context is lost)",
+        801 => " (not supported; is this user in the group `video`?)",
+        803 => " (the driver's library and its kernel module differ in version)",
+        _ => "",
     }
 }
 
