@@ -45,7 +45,7 @@ _FOOTPRINT = ("state_bytes", "device_bytes", "pinned_bytes", "arena_bytes")
 # Each of these returns null, or the text of an error.
 _SIGNATURES: dict[str, list[Any]] = {
     "footprint": [POINTER(_Shape), c_uint64 * len(_FOOTPRINT)],
-    "device_open": [c_uint32, POINTER(c_void_p)],
+    "device_open": [c_uint32, c_void_p, POINTER(c_void_p)],
     "layer_new": [c_void_p, POINTER(_Shape), *[c_void_p] * 4, POINTER(c_void_p)],
     "layer_free": [c_void_p],
     "layer_architecture": [c_void_p, POINTER(c_uint32)],
@@ -98,9 +98,9 @@ class Shim:
 class Device:
     """The first GPU, open until the process ends. A `max_architecture` of 0 sets no limit."""
 
-    def __init__(self, shim: Shim, max_architecture: int) -> None:
+    def __init__(self, shim: Shim, max_architecture: int, stream: c_void_p) -> None:
         self.shim, self.handle = shim, c_void_p()
-        shim.call("device_open", max_architecture, self.handle)
+        shim.call("device_open", max_architecture, stream, self.handle)
 
 
 class Layer:

@@ -12,9 +12,10 @@ a sample is taken again if the host was late, so no launch gap is ever timed.
 
 Contenders take turns, in a rotating order, so that a drift in clocks or heat meets them all.
 
-The cost of a launch is not a constant. Once kernels have run on many streams, an H200 adds 0.35 µs
-to each launch in the process, which costs a chain of three kernels more than it costs one. So a
-fixed graph of tiny kernels is timed at the start and again after each row, to show any such drift.
+The cost of a launch is not a constant. Once about eight kernels have run on a second stream, an
+H200 adds 0.35 µs to each kernel in a graph, which costs a chain of three more than it costs one. So
+every contender works on one stream, and a fixed graph of tiny kernels is timed at the start and
+again after each row, to show any such drift.
 """
 
 import ctypes

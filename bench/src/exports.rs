@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
 use std::{ptr, slice};
 
-use deltastep::{CudaOptions, Device};
+use deltastep::{CudaOptions, Device, Stream};
 
 use crate::layer::{Layer, Shape, Token, Weights};
 use crate::{Result, empty_launch};
@@ -41,13 +41,23 @@ extern "C" fn bench_footprint(shape: &Shape, bytes: &mut [u64; 4]) -> Status {
 }
 
 /// Opens the first GPU for the rest of the process. A `max_architecture` of 0 sets no limit.
+///
+/// # Safety
+///
+/// `stream` belongs to that GPU's primary context, and is never destroyed.
 #[unsafe(no_mangle)]
-extern "C" fn bench_device_open(max_architecture: u32, device: &mut *const Device) -> Status {
+unsafe extern "C" fn bench_device_open(
+    max_architecture: u32,
+    stream: *mut c_void,
+    device: &mut *const Device,
+) -> Status {
     status(|| {
         let options = match max_architecture {
             0 => CudaOptions::new(0),
             limit => CudaOptions::new(0).with_max_architecture(limit),
         };
+        // SAFETY: the caller's contract.
+        let options = unsafe { options.with_stream(Stream::from_raw(stream)) };
         *device = Box::leak(Box::new(Device::cuda_with(options)?));
         Ok(())
     })

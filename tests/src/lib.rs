@@ -41,3 +41,9 @@ pub use stand_in::StandIn;
 pub use target::{GpuPath, Target};
 pub use token::{Input, Token};
 pub use values::{DTYPES, POISON, Values, assert_poisoned, assert_same_bits};
+
+/// The examples in the manual, compiled and run.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/step.md")]
+struct Manual;

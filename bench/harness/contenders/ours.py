@@ -36,7 +36,7 @@ def columns(libraries: list[Path], max_architectures: list[int]) -> list[Column]
         shim = Shim(library)
         for limit in max_architectures:
             try:
-                device = Device(shim, limit)
+                device = Device(shim, limit, current_stream())
                 with Layer(device, shape, weights) as layer:
                     name = f"sm_{layer.architecture()}"
             except CheckError as error:

@@ -5,7 +5,7 @@ as on an embedded GPU, where an SM's own rate is the limit and not the memory's:
 of state read plus written, per measured clock and SM. `shapes` has other head sizes and no target.
 
 If launches have become slower during the run (see `timing`), a row of `step` says so and no target
-in it is called met. The peers' true times then come from a run with `--contenders` that omits ours.
+in it is called met. `sms` comes last, because it measures the clock from a second stream.
 """
 
 import functools
@@ -37,13 +37,6 @@ _TARGET_BYTES_PER_CLOCK = 24
 _MAX_LAUNCH_DRIFT_US = 0.15
 _ROWS = {
     "step": list(_TARGETS),
-    "sms": [
-        Shape("kda", 1, 16),
-        Shape("kda", 1, 32),
-        Shape("kda", 8, 32),
-        Shape("kda", 1, 32, 64, 64),
-        Shape("kda", 8, 32, 64, 64),
-    ],
     "shapes": [
         Shape("kda", 1, 32, 64, 64),
         Shape("kda", 8, 32, 64, 64),
@@ -52,11 +45,19 @@ _ROWS = {
         Shape("gdn", 1, 8, 256, 512),
         Shape("gdn", 8, 8, 256, 512),
     ],
+    "sms": [
+        Shape("kda", 1, 16),
+        Shape("kda", 1, 32),
+        Shape("kda", 8, 32),
+        Shape("kda", 1, 32, 64, 64),
+        Shape("kda", 8, 32, 64, 64),
+        Shape("gdn", 8, 16, 96, 192),
+    ],
 }
 
 
 def run(session: Session) -> list[Table]:
-    """Goes shape by shape, so that sections share the cost of setting one up."""
+    """A table for each section."""
     options = session.options
     titles = {
         "step": "The step with heads of 128, batch x heads: µs (median ± half the quartile range)",
@@ -64,14 +65,10 @@ def run(session: Session) -> list[Table]:
         "shapes": "The step with other heads, batch x heads x K x V: µs",
     }
     tables = {section: Table(section, titles[section]) for section in _ROWS}
-    for shape in dict.fromkeys(shape for shapes in _ROWS.values() for shape in shapes):
-        sections = [s for s in _ROWS if shape in _ROWS[s] and options.selects(s, shape.name)]
-        if not sections:
-            continue
-        with ExitStack() as resources:
-            stage = _Stage(session, shape, resources)
-            for section in sections:
-                if (row := stage.measure(section)).cells:
+    for section, shapes in _ROWS.items():
+        for shape in (shape for shape in shapes if options.selects(section, shape.name)):
+            with ExitStack() as resources:
+                if (row := _Stage(session, shape, resources).measure(section)).cells:
                     tables[section].rows.append(row)
                     print_progress(section, row)
     return list(tables.values())
@@ -83,7 +80,6 @@ class _Stage:
     def __init__(self, session: Session, shape: Shape, resources: ExitStack) -> None:
         self._session, self._shape, self._resources = session, shape, resources
         self._problem = Problem(shape, session.timer.layers_for(shape.state_bytes))
-        self._our_layers: dict[str, list[Layer]] = {}
 
     def measure(self, section: str) -> Row:
         session, layers = self._session, self._problem.layers
@@ -136,12 +132,11 @@ class _Stage:
         return Fla(self._problem, may_pack)
 
     def _ours(self, column: Column, sm_limit: int | None) -> Contender:
-        if column.name not in self._our_layers:
-            self._our_layers[column.name] = [
-                self._resources.enter_context(Layer(column.device, self._shape, weights))
-                for weights in host_weights(self._problem)
-            ]
-        return Ours(self._our_layers[column.name], self._problem, sm_limit)
+        layers = [
+            self._resources.enter_context(Layer(column.device, self._shape, weights))
+            for weights in host_weights(self._problem)
+        ]
+        return Ours(layers, self._problem, sm_limit)
 
     def _judge_speed(self, row: Row, result: Race) -> None:
         targets = _TARGETS[self._shape]
@@ -159,7 +154,8 @@ class _Stage:
                 row.cells[column.name].met = timing.median_us <= limit_us
 
     def _judge_rate(self, row: Row, result: Race) -> None:
-        row.target = f">= {_TARGET_BYTES_PER_CLOCK}"
+        has_target = self._shape in _TARGETS  # It is set for heads of 128.
+        row.target = f">= {_TARGET_BYTES_PER_CLOCK}" if has_target else ""
         for name, timing in result.timings.items():
             clock_mhz = self._session.timer.clock_mhz(result.walks[name], timing)
             sm_clocks = timing.median_us * clock_mhz * self._session.options.sms
@@ -167,5 +163,5 @@ class _Stage:
             cell = row.cells[name]
             cell.text = f"{rate:.1f} ({cell.text}, {clock_mhz:.0f})"
             cell.figures |= {"bytes_per_clock_per_sm": rate, "clock_mhz": clock_mhz}
-            if name != "floor":
+            if has_target and name != "floor":
                 cell.met = rate >= _TARGET_BYTES_PER_CLOCK

@@ -6,8 +6,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use deltastep_gpu::ptx::{DELTA_STEP, Image, OLDEST_ARCHITECTURE};
 
-use super::GpuInfo;
 use super::driver::{self, Driver, Handle, fetch};
+use super::{GpuInfo, Stream};
 use crate::{Error, Version};
 
 const STREAM_NON_BLOCKING: u32 = 1;
@@ -19,13 +19,20 @@ pub struct CudaOptions<'a> {
     driver: &'a CStr,
     max_architecture: u32,
     mapped_memory: bool,
+    stream: Option<Handle>,
 }
 
 impl<'a> CudaOptions<'a> {
     /// The GPU with this number, opened as [`Device::cuda`](crate::Device::cuda) does.
     pub const fn new(ordinal: usize) -> Self {
         // The name without a version comes with the toolkit, which a board need not have.
-        Self { ordinal, driver: c"libcuda.so.1", max_architecture: u32::MAX, mapped_memory: true }
+        Self {
+            ordinal,
+            driver: c"libcuda.so.1",
+            max_architecture: u32::MAX,
+            mapped_memory: true,
+            stream: None,
+        }
     }
 
     /// Loads the driver from this file. Its code runs in this process, so it must be trusted to be
@@ -41,6 +48,19 @@ impl<'a> CudaOptions<'a> {
         Self { max_architecture, ..self }
     }
 
+    /// Does all of the device's own work on this stream, in place of one that it creates: set-up,
+    /// steps from host slices, and calls on a slot's state. These then run at the stream's priority,
+    /// and after the steps that were enqueued on it.
+    ///
+    /// # Safety
+    ///
+    /// The stream belongs to the GPU's primary context and outlives the device, and is not being
+    /// captured during any such call.
+    #[must_use]
+    pub const unsafe fn with_stream(self, stream: Stream<'_>) -> Self {
+        Self { stream: Some(stream.handle), ..self }
+    }
+
     /// Copies inputs and outputs to and from the device, as on a GPU that cannot map host memory.
     #[must_use]
     pub const fn without_mapped_memory(self) -> Self {
@@ -51,8 +71,9 @@ impl<'a> CudaOptions<'a> {
 pub(crate) struct Gpu {
     pub info: GpuInfo,
     pub(super) driver: Driver,
-    /// All ops share it: once a process has used a few streams, each of its launches takes longer.
+    /// All ops share it.
     pub(super) stream: Handle,
+    owns_stream: bool,
     pub(super) maps_memory: bool,
     /// Set when an op was dropped with work still running, which needs the context to stay.
     pub(super) has_leaked: AtomicBool,
@@ -85,7 +106,8 @@ impl Gpu {
         // SAFETY: `drop` releases it.
         let context = fetch(|out| unsafe { driver.retain_context(out, device) })?;
         let mut gpu = Self {
-            stream: Handle::NULL,
+            stream: options.stream.unwrap_or_default(),
+            owns_stream: false,
             maps_memory: info.mapped_memory && options.mapped_memory,
             has_leaked: AtomicBool::new(false),
             modules: Default::default(),
@@ -95,11 +117,13 @@ impl Gpu {
             context,
             architecture,
         };
-        // SAFETY: `drop` destroys it.
-        let create = |driver: Current<'_>| {
-            fetch(|out| unsafe { driver.create_stream(out, STREAM_NON_BLOCKING) })
-        };
-        gpu.stream = gpu.enter().and_then(create)?;
+        if options.stream.is_none() {
+            gpu.stream = gpu.enter().and_then(|driver| {
+                // SAFETY: `drop` destroys it.
+                fetch(|out| unsafe { driver.create_stream(out, STREAM_NON_BLOCKING) })
+            })?;
+            gpu.owns_stream = true;
+        }
         Ok(gpu)
     }
 
@@ -161,7 +185,7 @@ impl Drop for Gpu {
         // SAFETY: ops borrow the GPU, so none is left. Nothing can be done about a failure here.
         unsafe {
             if let Ok(driver) = self.enter() {
-                if self.stream != Handle::NULL {
+                if self.owns_stream {
                     let _ = driver.destroy_stream(self.stream);
                 }
                 for module in &self.modules {

@@ -24,8 +24,9 @@ impl DeltaStep<'_> {
     ///
     /// - The stream and the tensors belong to the primary context of this device and stay valid.
     /// - Nothing else writes the inputs or touches the output, which overlaps none of them.
-    /// - `self` is not dropped, and nothing else uses these slots, except steps that are ordered
-    ///   before or after this one, as those on the same stream are.
+    /// - `self` is not dropped, and nothing else uses these slots, except calls that are ordered
+    ///   before or after this one, as those on the same stream are. On a device opened
+    ///   [`with_stream`](crate::CudaOptions::with_stream), every call is on that stream.
     ///
     /// # Errors
     ///

@@ -1,6 +1,8 @@
 //! Steps on the caller's stream, over the caller's device buffers.
 
-use deltastep::{DeltaInputs, Device, DeviceTensor, DeviceTensorMut, Dtype, Error, Stream};
+use deltastep::{
+    CudaOptions, DeltaInputs, Device, DeviceTensor, DeviceTensorMut, Dtype, Error, Stream,
+};
 use deltastep_reference::Rng;
 use deltastep_reference::delta::{Config, Gate};
 use deltastep_tests::caller::{Caller, DeviceRows, DeviceToken, Placement};
@@ -16,7 +18,10 @@ test_on!([stand_in, gpu_alone]:
     the_number_of_sms_changes_no_bit,
     a_failed_row_keeps_its_state_and_shows_in_its_status,
 );
-test_on!([stand_in, gpu]: a_bad_device_tensor_is_refused_and_nothing_is_enqueued);
+test_on!([stand_in, gpu]:
+    a_bad_device_tensor_is_refused_and_nothing_is_enqueued,
+    a_device_on_the_callers_stream_works_behind_the_enqueued_steps,
+);
 
 /// Enqueues one step.
 ///
@@ -211,4 +216,34 @@ fn the_cpu_refuses_to_enqueue() {
     let outcome = unsafe { rig.enqueue(Stream::from_raw(stream), &[0], &inputs, output) };
     assert_eq!(outcome, Err(Error::NeedsGpu));
     assert_eq!(rig.kernel_architecture(), None);
+}
+
+fn a_device_on_the_callers_stream_works_behind_the_enqueued_steps(target: &Target) {
+    const STEPS: u64 = 100;
+    let rng = &mut Rng::new(44);
+    let caller = Caller::new(target.driver());
+    // SAFETY: the caller, and so its stream, goes after the device.
+    let options = unsafe { CudaOptions::new(0).with_stream(caller.stream()) };
+    let device = Device::cuda_with(options.with_driver(target.driver())).unwrap();
+    let config = Config::kda(2, 64);
+    let layer = Layer::seeded(config, rng);
+    let (mut rig, mut twin) = (layer.on(&device, 1), layer.on_cpu(1));
+    let token = layer.token(1, rng);
+    let inputs = DeviceToken::new(&caller, &token, Placement::DENSE);
+    let output = output_for(&caller, &config, &token, Dtype::F32, Placement::DENSE);
+    for _ in 0..STEPS {
+        twin.advance(&[0], &token);
+    }
+
+    for _ in 0..STEPS {
+        // SAFETY: all later calls are on the same stream.
+        unsafe { enqueue(&mut rig, &caller, &[0], &inputs, &output) };
+    }
+    assert_eq!(rig.record(0), (STEPS, 0, false));
+    assert_same_bits(&rig.advance(&[0], &token), &twin.advance(&[0], &token), "the host step");
+
+    // The stream is still the caller's to use.
+    drop(rig);
+    drop(device);
+    caller.synchronize();
 }
