@@ -27,8 +27,7 @@ run_main_job() {
 }
 
 echo "== cargo install --git"
-# The repository has several packages with a binary, so this one must be named.
-cargo install --quiet --git "file://$checkout" deltastep-cli --root from-git
+cargo install --quiet --git "file://$checkout" --root from-git
 run_main_job from-git
 
 echo "== cargo package"
@@ -52,4 +51,5 @@ run_main_job from-packages
 echo "== firmware"
 # Start from the versions that the workspace is tested with.
 cp "$checkout/Cargo.lock" "$checkout/tests/firmware"
-cargo run --quiet --release --manifest-path "$checkout/tests/firmware/Cargo.toml"
+cargo run --quiet --release --manifest-path "$checkout/tests/firmware/Cargo.toml" \
+    --example deltastep-firmware
