@@ -57,7 +57,26 @@ pub(in crate::simt) fn mul_add(a: F32, b: F32, c: F32) -> F32 {
 #[inline(never)]
 #[cfg_attr(target_arch = "x86_64", cold)]
 fn plain_mul_add([a, b, c]: &mut [F32; 3]) {
-    *c = Lanes(from_fn(|i| libm::fmaf(a.0[i], b.0[i], c.0[i])));
+    // On aarch64, `libm` uses the instruction.
+    let scalar = if cfg!(target_arch = "aarch64") { libm::fmaf } else { soft_mul_add };
+    *c = Lanes(from_fn(|i| scalar(a.0[i], b.0[i], c.0[i])));
+}
+
+/// A fused multiply-add for processors without one. `libm`'s rounds subnormal results twice.
+///
+/// The product is exact in f64. The sum is rounded to odd, which keeps enough of what it loses for
+/// the rounding to f32 to be the right one.
+fn soft_mul_add(a: f32, b: f32, c: f32) -> f32 {
+    let (product, addend) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + addend;
+    let from_addend = sum - product;
+    let lost = (product - (sum - from_addend)) + (addend - from_addend);
+    let odd = match sum.to_bits() & 1 {
+        0 if lost > 0.0 => sum.next_up(),
+        0 if lost < 0.0 => sum.next_down(),
+        _ => sum,
+    };
+    odd as f32
 }
 
 /// Runs a block with the widest instructions that the processor has.
@@ -107,6 +126,13 @@ mod x86 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_soft_multiply_add_rounds_a_subnormal_result_once() {
+        let [a, b, c] = [0x9700_0800, 0x1cff_f001, 0x0001_0002].map(f32::from_bits);
+        assert_eq!(soft_mul_add(a, b, c).to_bits(), 0x0001_0001);
+        assert_eq!(soft_mul_add(f32::MAX, 2.0, f32::NEG_INFINITY), f32::NEG_INFINITY);
+    }
 
     #[test]
     fn the_vector_multiply_add_has_the_bits_of_the_plain_one() {

@@ -1,7 +1,7 @@
-//! The calling thread may flush subnormal numbers to zero, as audio and control code often does.
-//! The GPU does not, so the executor sets the standard mode while it runs.
+//! The calling thread may flush subnormal numbers to zero or trap on a NaN, as audio and control
+//! code often does. The GPU does neither, so the executor sets the standard mode while it runs.
 
-/// Runs `work` with rounding to nearest and with subnormal numbers, and puts the caller's mode back.
+/// Runs `work` with rounding to nearest, subnormal numbers and no traps, and puts the caller's mode back.
 pub fn with_standard_floats<T>(work: impl FnOnce() -> T) -> T {
     /// Never inlined, so that no arithmetic moves across the changes of mode.
     #[inline(never)]
@@ -9,8 +9,8 @@ pub fn with_standard_floats<T>(work: impl FnOnce() -> T) -> T {
         work()
     }
 
-    let callers = Mode(register::read());
-    register::write(callers.0 & !register::NON_STANDARD);
+    let _callers = Mode(register::read());
+    register::write(register::STANDARD);
     apart(work)
 }
 
@@ -27,8 +27,8 @@ impl Drop for Mode {
 pub(super) mod register {
     use core::arch::asm;
 
-    /// MXCSR's flush-to-zero, rounding and denormals-are-zero fields.
-    pub const NON_STANDARD: usize = 1 << 15 | 3 << 13 | 1 << 6;
+    /// MXCSR with every exception masked.
+    pub const STANDARD: usize = 0x1f80;
 
     pub fn read() -> usize {
         let mut mode = 0u32;
@@ -50,8 +50,8 @@ pub(super) mod register {
 pub(super) mod register {
     use core::arch::asm;
 
-    /// The flush-to-zero and rounding fields of FPCR and of FPSCR.
-    pub const NON_STANDARD: usize = 1 << 24 | 3 << 22;
+    /// Of FPCR, and of FPSCR.
+    pub const STANDARD: usize = 0;
 
     pub fn read() -> usize {
         let mode;
@@ -83,7 +83,7 @@ pub(super) mod register {
     all(target_arch = "arm", target_abi = "eabihf")
 )))]
 pub(super) mod register {
-    pub const NON_STANDARD: usize = 0;
+    pub const STANDARD: usize = 0;
 
     pub fn read() -> usize {
         0

@@ -172,11 +172,23 @@ impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
             let registers =
                 core::ptr::with_exposed_provenance_mut::<C::Registers>(address as usize);
             match phase {
-                None => registers.write(crew.start(warp)),
-                Some(phase) => crew.phase(phase, warp, &mut *registers),
+                None => registers.write(start(crew, warp)),
+                Some(phase) => run_phase(crew, phase, warp, &mut *registers),
             }
         }
     }
+}
+
+// Without optimisation every inlined value has its own place on the stack, so there these two keep
+// the crews' frames apart.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn start<C: Crew>(crew: &C, warp: u32) -> C::Registers {
+    crew.start(warp)
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn run_phase<C: Crew>(crew: &C, phase: u32, warp: u32, registers: &mut C::Registers) {
+    crew.phase(phase, warp, registers);
 }
 
 #[cfg(test)]

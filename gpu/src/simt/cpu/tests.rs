@@ -92,12 +92,13 @@ fn an_access_past_a_view_is_caught() {
 }
 
 #[test]
-fn the_callers_flush_to_zero_is_lifted_and_put_back() {
-    let standard = register::read();
-    register::write(standard | register::NON_STANDARD);
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn the_callers_floating_point_mode_is_lifted_and_put_back() {
+    // Flush to zero, and on x86-64 also a trap on underflow.
+    let callers = if cfg!(target_arch = "x86_64") { 0x9780 } else { 1 << 24 };
+    register::write(callers);
     let result = run(Underflow, 0, 16)[0];
     let mode_after = register::read();
-    register::write(standard);
-    assert_eq!(result.to_bits(), 0x0040_0000);
-    assert_eq!(mode_after & register::NON_STANDARD, register::NON_STANDARD);
+    register::write(register::STANDARD);
+    assert_eq!((result.to_bits(), mode_after), (0x0040_0000, callers));
 }
