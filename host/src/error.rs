@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::const_text::ConstText;
+
 /// Why a call failed.
 ///
 /// A call that is refused for its arguments has changed nothing.
@@ -169,7 +171,8 @@ pub enum Error {
     NeedsGpu,
 
     /// The CUDA driver's library cannot be opened.
-    #[error("the CUDA driver (libcuda.so.1) cannot be opened")]
+    #[error("the CUDA driver (by default libcuda.so.1) is missing or cannot be loaded")]
+    #[non_exhaustive]
     DriverNotFound,
 
     /// The driver lacks a function.
@@ -243,6 +246,20 @@ impl Error {
         } else {
             Err(Self::Shape { what, value, min, max })
         }
+    }
+
+    /// Panics with the error of a shape. `Display` cannot run in a constant, so this spells it out.
+    pub(crate) const fn fail_the_build(self) -> ! {
+        let text = match self {
+            Self::Shape { what, min, max, .. } => {
+                ConstText::new(what).then(" must be from ").number(min).then(" to ").number(max)
+            }
+            Self::Setting { what, must_be, .. } => {
+                ConstText::new(what).then(" must be ").then(must_be)
+            }
+            _ => ConstText::new("the value heads must be a multiple of the key heads"),
+        };
+        panic!("{}", text.as_str())
     }
 
     pub(crate) fn check_length(

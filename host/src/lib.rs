@@ -38,7 +38,8 @@
 //!
 //! - After set-up, no call allocates, on the host or through the driver.
 //! - A step happens whole or not at all. If anything in it is not finite, the slot keeps its state.
-//! - Every wait for the GPU has a time limit.
+//! - Every wait for the GPU between set-up and drop has a time limit. Those two allocate and free
+//!   through the driver, which may wait for other work in the process.
 //! - Results do not depend on the device, the batch, the slot or the number of SMs.
 //!
 //! # Features
@@ -51,6 +52,7 @@
 
 #[allow(unsafe_code)]
 mod arena;
+mod const_text;
 #[cfg(feature = "cuda")]
 #[allow(unsafe_code)]
 mod cuda;

@@ -31,18 +31,29 @@ impl Dtype {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::Pod {}
+    pub trait Sealed: Sized {
+        fn bytes(slice: &[Self]) -> &[u8];
+        fn bytes_mut(slice: &mut [Self]) -> &mut [u8];
+    }
 }
 
 /// A type that tensors are made of: `f32`, [`bf16`] or [`f16`](struct@f16).
-pub trait Element: sealed::Sealed {
+pub trait Element: Copy + sealed::Sealed {
     /// Its name at run time.
     const DTYPE: Dtype;
 }
 
 macro_rules! elements {
     ($($element:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $element {}
+        impl sealed::Sealed for $element {
+            fn bytes(slice: &[Self]) -> &[u8] {
+                bytemuck::cast_slice(slice)
+            }
+
+            fn bytes_mut(slice: &mut [Self]) -> &mut [u8] {
+                bytemuck::cast_slice_mut(slice)
+            }
+        }
 
         impl Element for $element {
             const DTYPE: Dtype = Dtype::$dtype;
@@ -52,7 +63,8 @@ macro_rules! elements {
 
 elements!(f32 => F32, bf16 => Bf16, f16 => F16);
 
-/// A slice to read, in row-major order. Made from a reference to a slice or an array.
+/// A slice to read, in row-major order. Made from a reference to an array or a slice, such as
+/// `&vector[..]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor<'a> {
     pub(crate) bytes: &'a [u8],
@@ -79,7 +91,7 @@ impl Tensor<'_> {
 
 impl<'a, E: Element> From<&'a [E]> for Tensor<'a> {
     fn from(slice: &'a [E]) -> Self {
-        Self { bytes: bytemuck::cast_slice(slice), dtype: E::DTYPE }
+        Self { bytes: E::bytes(slice), dtype: E::DTYPE }
     }
 }
 
@@ -90,6 +102,9 @@ impl<'a, E: Element, const N: usize> From<&'a [E; N]> for Tensor<'a> {
 }
 
 /// A slice to write, in row-major order. Results are rounded to its type, to nearest even.
+///
+/// Made from a mutable reference to an array or a slice. To pass a `&mut [E]` and keep it, write
+/// `&mut *output`.
 #[derive(Debug)]
 pub struct TensorMut<'a> {
     pub(crate) bytes: &'a mut [u8],
@@ -104,7 +119,7 @@ impl TensorMut<'_> {
 
 impl<'a, E: Element> From<&'a mut [E]> for TensorMut<'a> {
     fn from(slice: &'a mut [E]) -> Self {
-        Self { bytes: bytemuck::cast_slice_mut(slice), dtype: E::DTYPE }
+        Self { bytes: E::bytes_mut(slice), dtype: E::DTYPE }
     }
 }
 

@@ -37,7 +37,7 @@ pub use layer::Layer;
 pub use probe::Probe;
 pub use rig::{Rig, Snapshot};
 pub use run::{Run, Trace};
-pub use stand_in::StandIn;
+pub use stand_in::{StandIn, options_for};
 pub use target::{GpuPath, Target};
 pub use token::{Input, Token};
 pub use values::{DTYPES, POISON, Values, assert_poisoned, assert_same_bits};

@@ -50,7 +50,7 @@ impl Run {
     #[must_use]
     pub fn with_extreme_magnitudes(mut self, rng: &mut Rng) -> Self {
         const EXPONENTS: [i32; 16] =
-            [-148, -140, -130, -126, -100, -70, -63, -22, -15, -10, 0, 0, 4, 6, 14, 62];
+            [-148, -140, -130, -126, -100, -70, -63, -22, -15, -10, 0, 0, 4, 6, 14, 53];
         let mut scale = |values: &mut [f32]| {
             let factor = f64::from_bits(((1023 + pick(&EXPONENTS, rng)) as u64) << 52);
             values.iter_mut().for_each(|x| *x = (f64::from(*x) * factor) as f32);

@@ -63,7 +63,7 @@ impl StandIn {
 
     /// The options that open its first GPU.
     pub fn options(&self) -> CudaOptions<'_> {
-        CudaOptions::new(0).with_driver(&self.path)
+        options_for(&self.path, 0)
     }
 
     /// Opens its first GPU.
@@ -144,4 +144,10 @@ fn rename(file: &mut [u8], symbol: &str) {
     let entry = format!("\0{symbol}\0");
     let at = file.windows(entry.len()).position(|bytes| bytes == entry.as_bytes());
     file[at.unwrap_or_else(|| panic!("{symbol} is not exported")) + 1] = b'x';
+}
+
+/// GPU `ordinal` of the real driver, of a stand-in, or of a file that is no library.
+pub fn options_for(driver: &CStr, ordinal: usize) -> CudaOptions<'_> {
+    // SAFETY: the tests name no other library.
+    unsafe { CudaOptions::new(ordinal).with_driver(driver) }
 }

@@ -156,7 +156,7 @@ impl Prepare for Convolve {
             }
         }
         let (vector, y) = (jobs.stage(turn).qkv(part), each!(silu(sum)));
-        let mut sound = sum.is_finite();
+        let mut sound = sum.is_finite() & inputs[0].is_within(jobs.params.rule.input_limit);
         if part < 2 && start + PASS >= vector.len() {
             let scale = if part == 0 { jobs.params.rule.query_scale } else { 1.0 };
             sound &= store_normalised(vector, start, y, scale);

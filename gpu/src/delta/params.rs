@@ -46,6 +46,8 @@ pub struct Rule {
     pub beta_scale: f32,
     /// The factor on the normalised q.
     pub query_scale: f32,
+    /// A raw q, k or v of this magnitude fails its step.
+    pub input_limit: f32,
     /// The epsilon of the output's norm.
     pub norm_eps: f32,
 }

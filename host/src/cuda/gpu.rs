@@ -35,10 +35,14 @@ impl<'a> CudaOptions<'a> {
         }
     }
 
-    /// Loads the driver from this file. Its code runs in this process, so it must be trusted to be
-    /// a CUDA driver, just as the `libcuda.so.1` on the library path is.
+    /// Loads the driver from this file.
+    ///
+    /// # Safety
+    ///
+    /// If the file is a library, it is a CUDA driver or behaves as one. Its code runs in this
+    /// process.
     #[must_use]
-    pub const fn with_driver(self, path: &'a CStr) -> Self {
+    pub const unsafe fn with_driver(self, path: &'a CStr) -> Self {
         Self { driver: path, ..self }
     }
 

@@ -17,12 +17,15 @@ const L2_CACHE_SIZE: i32 = 38;
 const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 const COMPUTE_CAPABILITY_MINOR: i32 = 76;
 const COOPERATIVE_LAUNCH: i32 = 95;
+const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: i32 = 97;
 
 /// A GPU, as its driver reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuInfo {
     name: heapless::String<NAME_BYTES>,
+    /// The most shared memory that a block can ask for.
+    pub(super) shared_bytes: u32,
     /// Its number.
     pub ordinal: usize,
     /// Its compute capability: 87 for 8.7.
@@ -65,6 +68,7 @@ impl GpuInfo {
         let get = |id| fetch(|out| unsafe { driver.device_attribute(out, id, device) });
         Ok(Self {
             name: name.and_then(|name| name.try_into().ok()).unwrap_or_default(),
+            shared_bytes: get(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as u32,
             ordinal,
             architecture: (get(COMPUTE_CAPABILITY_MAJOR)? * 10 + get(COMPUTE_CAPABILITY_MINOR)?)
                 as u32,

@@ -34,6 +34,7 @@ struct Entry {
 
 impl Entry {
     fn find(
+        gpu: &Gpu,
         driver: &Current<'_>,
         module: Handle,
         variant: Variant,
@@ -42,7 +43,7 @@ impl Entry {
         // SAFETY: the module stays loaded while the GPU is open, and the name is a C string.
         let function = fetch(|out| unsafe { driver.function(out, module, variant.name.as_ptr()) })?;
         // Ops of every shape share the function, so each asks for the most that any of them needs.
-        let most = variant.max_shared_bytes() as i32;
+        let most = variant.max_shared_bytes().min(gpu.info.shared_bytes) as i32;
         // SAFETY: the function exists.
         unsafe { driver.set_function_attribute(function, MAX_SHARED_BYTES, most)? };
         Ok(Self {
@@ -55,15 +56,22 @@ impl Entry {
 
 impl Kernel {
     pub fn load(gpu: &Gpu, driver: &Current<'_>, layout: &Layout) -> Result<Self, Error> {
+        // Every Jetson has room for every variant. Turing, with 64 KiB, does not.
+        let (tuned, room) = (Variant::of(layout), gpu.info.shared_bytes);
+        let best = if tuned.shared_bytes(layout) <= room { tuned } else { Variant::GENERAL };
+        let (what, bytes) =
+            ("the shared memory for this head", Variant::GENERAL.shared_bytes(layout));
+        Error::check_range(what, bytes as usize, 0, room as usize)?;
+
         let (module, image) = gpu.module(driver)?;
-        let best = Entry::find(driver, module, Variant::of(layout), layout)?;
+        let best = Entry::find(gpu, driver, module, best, layout)?;
         let (threads, shared_bytes) = (best.threads as i32, best.shared_bytes as usize);
         // SAFETY: the function exists.
         let blocks_per_sm =
             fetch(|out| unsafe { driver.occupancy(out, best.function, threads, shared_bytes) })?;
         Ok(Self {
             best,
-            general: Entry::find(driver, module, Variant::GENERAL, layout)?,
+            general: Entry::find(gpu, driver, module, Variant::GENERAL, layout)?,
             can_start_early: image.starts_early && gpu.info.driver_version >= EARLY_START_DRIVER,
             resident_blocks: blocks_per_sm.max(1) as u32 * gpu.info.sm_count as u32,
             architecture: image.architecture,

@@ -141,6 +141,9 @@ impl Drop for Queue<'_> {
         {
             // The GPU may still write to the memory, so it must not be reused.
             self.gpu.has_leaked.store(true, Ordering::Relaxed);
+        }
+        // Freeing waits for all work on the GPU, which is known to be stuck.
+        if self.gpu.has_leaked.load(Ordering::Relaxed) {
             return;
         }
         // SAFETY: each resource exists and is idle. Nothing can be done about a failure here.

@@ -75,7 +75,7 @@ impl<'a> DeltaStep<'a> {
         let mut executor = Executor::new(device, memory.into(), plan, &shape.layout())?;
         executor.clear(Region::first(plan.banks.end()))?;
         let rule = simt::with_standard_floats(|| {
-            weights.upload(&shape, &mut executor).map(|()| shape.rule())
+            weights.upload(&shape, &mut executor).map(|()| shape.rule(weights.input_limit(&shape)))
         })?;
 
         let mut step =
@@ -130,7 +130,7 @@ impl<'a> DeltaStep<'a> {
     }
 
     /// Confines later steps to `limit` SMs, or with `None` lets them use all. No bit of any result
-    /// changes. On the CPU it sets the number of blocks that are run in turn.
+    /// changes. On the CPU it confines nothing.
     ///
     /// # Errors
     ///

@@ -203,8 +203,7 @@ impl DeltaShape {
     pub const fn footprint(&self, capacity: Capacity) -> Footprint {
         match self.try_footprint(capacity) {
             Ok(footprint) => footprint,
-            Err(Error::Shape { what, .. } | Error::Setting { what, .. }) => panic!("{}", what),
-            Err(_) => panic!("the value heads must be a multiple of the key heads"),
+            Err(error) => error.fail_the_build(),
         }
     }
 
@@ -291,7 +290,7 @@ impl DeltaShape {
         if pads { padded } else { Layout { taps, ..padded } }
     }
 
-    pub(super) fn rule(&self) -> Rule {
+    pub(super) fn rule(&self, input_limit: f32) -> Rule {
         Rule {
             decay: match self.lower_bound {
                 _ if self.decay_per_head => Decay::Head,
@@ -306,6 +305,7 @@ impl DeltaShape {
             lower_bound: self.lower_bound.unwrap_or(0.0),
             beta_scale: if self.negative_eigenvalues { 2.0 } else { 1.0 },
             query_scale: (1.0 / libm::sqrt(self.key_dim as f64)) as f32,
+            input_limit,
             norm_eps: self.norm_eps,
         }
     }

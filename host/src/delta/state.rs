@@ -23,7 +23,8 @@ impl DeltaStep<'_> {
     ///
     /// # Errors
     ///
-    /// [`Error::SlotOutOfRange`].
+    /// [`Error::SlotOutOfRange`]. After a fault of the GPU the slot may be only partly reset: reset
+    /// it again.
     pub fn reset(&mut self, slot: usize) -> Result<(), Error> {
         check_slot(slot, self.capacity)?;
         self.executor.clear(self.bank(slot, 0))?;

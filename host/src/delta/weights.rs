@@ -74,6 +74,18 @@ impl<'a> DeltaWeights<'a> {
         Ok(())
     }
 
+    /// The magnitude from which a raw q, k or v fails its step.
+    ///
+    /// An input stays in the window for W steps. One that is harmless under its first tap but
+    /// overflows under a later one would fail every step from then on, since a failed step does not
+    /// move the window. Below this limit the squares of a head's 512 channels cannot overflow.
+    pub(super) fn input_limit(&self, shape: &DeltaShape) -> f32 {
+        let taps = self.conv_weight.unwrap_or(Tensor::EMPTY);
+        let largest = (0..taps.len()).fold(0.0, |largest, i| taps.get(i).abs().max(largest));
+        let gain = f64::from(largest) * shape.taps() as f64;
+        ((1u64 << 56) as f64 / gain.max(1.0)) as f32
+    }
+
     /// Writes weights that passed `check`, as [`Layout`](deltastep_gpu::delta::Layout) lays them.
     pub(super) fn upload(&self, shape: &DeltaShape, executor: &mut Executor) -> Result<(), Error> {
         let (layout, region) = (shape.layout(), executor.plan.weights);

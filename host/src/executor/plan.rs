@@ -51,7 +51,8 @@ impl Capacity {
     }
 }
 
-/// All the memory that an op takes. A size that does not fit in a `usize` is `usize::MAX`.
+/// The memory that an op takes, apart from the stack. A size that does not fit in a `usize` is
+/// `usize::MAX`. Sizes may change between releases, so take them from here and not from a literal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Footprint {
@@ -59,10 +60,10 @@ pub struct Footprint {
     pub host_bytes: usize,
     /// An arena that is enough on a GPU.
     pub cuda_host_bytes: usize,
-    /// What a GPU allocates, in one piece. Without mapped memory it adds a copy of the mailbox,
+    /// What a GPU allocates. Without mapped memory it adds a copy of the mailbox,
     /// which is less than `pinned_bytes`.
     pub device_bytes: u64,
-    /// The pinned host memory that the driver allocates for a GPU, in one piece.
+    /// The pinned host memory that the driver allocates for a GPU.
     pub pinned_bytes: usize,
     /// The part of `device_bytes` that holds both banks of all slots.
     pub state_bytes: u64,

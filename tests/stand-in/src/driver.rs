@@ -201,6 +201,7 @@ impl Driver {
             75 => board.architecture / 10,
             76 => board.architecture % 10,
             95 => 1, // Cooperative launches.
+            97 => self.max_shared_bytes(),
             _ => return Err(Refusal::Violation(format!("attribute {id} is not modelled"))),
         };
         Ok(value as i32)

@@ -87,15 +87,19 @@ impl Driver {
     pub fn set_function_attribute(&mut self, function: usize, id: i32, bytes: u32) -> Answer {
         self.entry_point(function)?;
         require(id == MAX_SHARED_BYTES, "the attribute is not modelled")?;
-        let board_kib = match self.board.architecture {
-            72 => 96,
-            87 => 163,
-            90 | 110 => 227,
-            _ => 99,
-        };
-        require(bytes <= board_kib << 10, "more shared memory than the board has")?;
+        require(bytes <= self.max_shared_bytes(), "more shared memory than the board has")?;
         self.shared_limits.insert(function, bytes);
         Ok(())
+    }
+
+    pub fn max_shared_bytes(&self) -> u32 {
+        match self.board.architecture {
+            72 => 96 << 10,
+            75 => 64 << 10,
+            87 => 163 << 10,
+            90 | 110 => 227 << 10,
+            _ => 99 << 10,
+        }
     }
 
     pub fn occupancy(&self, function: usize, shared_bytes: usize) -> Answer<i32> {

@@ -22,12 +22,12 @@ const SHAPES: [(Config, Dtype); 6] = [
 
 /// For each shape: of a run with ordinary magnitudes, and of one with extreme ones.
 const DIGESTS: [[&str; 2]; SHAPES.len()] = [
-    ["9e4c2700e8d393f8", "eaec054ac4551381"],
-    ["4031e67be208f8eb", "f82467e753085ce6"],
-    ["6f96fc7da9e282c2", "3692b76348e53c0e"],
-    ["cefa510f488a97f2", "541e3c5142c6755c"],
-    ["4533c8549ea75ad0", "760cd34004c24e9f"],
-    ["a14b8fe68ebd081a", "0afd01a5a03f411d"],
+    ["9e4c2700e8d393f8", "c1009bb62a08ae4c"],
+    ["4031e67be208f8eb", "5b85535456aa7420"],
+    ["6f96fc7da9e282c2", "72a5ff31b679f4ae"],
+    ["cefa510f488a97f2", "bf666cd9bc95620d"],
+    ["4533c8549ea75ad0", "8d20aa6fba23552b"],
+    ["a14b8fe68ebd081a", "ef537f0caae519c7"],
 ];
 
 fn seeded_runs_have_their_pinned_digests(device: &Device) {

@@ -1,14 +1,13 @@
 //! Steps on the caller's stream, over the caller's device buffers.
 
-use deltastep::{
-    CudaOptions, DeltaInputs, Device, DeviceTensor, DeviceTensorMut, Dtype, Error, Stream,
-};
+use deltastep::{DeltaInputs, Device, DeviceTensor, DeviceTensorMut, Dtype, Error, Stream};
 use deltastep_reference::Rng;
 use deltastep_reference::delta::{Config, Gate};
 use deltastep_tests::caller::{Caller, DeviceRows, DeviceToken, Placement};
 use deltastep_tests::shapes::EACH_KERNEL;
 use deltastep_tests::{
-    DTYPES, Input, Layer, Rig, Target, Token, Values, assert_poisoned, assert_same_bits, test_on,
+    DTYPES, Input, Layer, Rig, Target, Token, Values, assert_poisoned, assert_same_bits,
+    options_for, test_on,
 };
 
 use crate::errors::assert_refused;
@@ -223,8 +222,8 @@ fn a_device_on_the_callers_stream_works_behind_the_enqueued_steps(target: &Targe
     let rng = &mut Rng::new(44);
     let caller = Caller::new(target.driver());
     // SAFETY: the caller, and so its stream, goes after the device.
-    let options = unsafe { CudaOptions::new(0).with_stream(caller.stream()) };
-    let device = Device::cuda_with(options.with_driver(target.driver())).unwrap();
+    let options = unsafe { options_for(target.driver(), 0).with_stream(caller.stream()) };
+    let device = Device::cuda_with(options).unwrap();
     let config = Config::kda(2, 64);
     let layer = Layer::seeded(config, rng);
     let (mut rig, mut twin) = (layer.on(&device, 1), layer.on_cpu(1));

@@ -14,6 +14,7 @@ test_on!([cpu, gpu, older_images]:
     a_bad_input_fails_its_slot_alone,
     a_bad_state_fails_until_it_is_reset,
     an_overflow_inside_fails_its_slot_alone,
+    a_huge_input_fails_at_once_and_never_reaches_the_window,
     an_overflow_of_the_state_fails_though_the_output_is_finite,
     an_output_fails_exactly_where_its_type_overflows,
 );
@@ -146,9 +147,29 @@ fn an_overflow_inside_fails_its_slot_alone(device: &Device) {
     }
 }
 
+/// SiLU hides this input under its first tap. Under the second it would overflow, in every step.
+fn a_huge_input_fails_at_once_and_never_reaches_the_window(device: &Device) {
+    let rng = &mut Rng::new(34);
+    for config in EACH_KERNEL {
+        let mut layer = Layer::seeded(config, rng);
+        for taps in layer.weights.conv_weight.as_mut().unwrap().chunks_mut(config.taps) {
+            taps.fill(-0.5);
+            taps[config.taps - 1] = 0.5;
+        }
+        let mut trial = Trial::new(&layer, device);
+        for input in [Input::Q, Input::K, Input::V] {
+            let token = layer.token(3, rng);
+            let with = |value| token.clone().with_row(input, Trial::ROW, |row| row[0] = value);
+            trial.assert_fails(&with(-1e20), Dtype::F32, input);
+            trial.assert_succeeds(&with(-1e15), Dtype::F32);
+            (0..config.taps).for_each(|_| trial.assert_succeeds(&token, Dtype::F32));
+        }
+    }
+}
+
 fn an_overflow_of_the_state_fails_though_the_output_is_finite(device: &Device) {
     for dim in HEAD_DIMS {
-        // With q = 0 the output is zero. k meets rows 0 and 1, which cancel, so all of v is added.
+        // With q = 0 the output is zero. k meets rows 0 and 1, which cancel unless it is uneven.
         let probe = Probe::delta_rule(Config::kda(1, dim));
         let probe = Probe { q: vec![0.0], g: -200.0, beta: Probe::FULL_WRITE, ..probe };
         let token = probe.token(1.0).with_row(Input::K, 0, |k| k[1] = k[0]).select(&[0; 3]);
@@ -157,7 +178,7 @@ fn an_overflow_of_the_state_fails_though_the_output_is_finite(device: &Device) {
 
         let mut trial = Trial::new(&probe.layer, device);
         trial.restore(&start);
-        let spoilt = token.with_row(Input::V, Trial::ROW, |v| v[0] = 3e38);
+        let spoilt = token.with_row(Input::K, Trial::ROW, |k| k[1] *= 2.4);
         trial.assert_fails(&spoilt, Dtype::F32, "the state overflows");
     }
 }

@@ -2,12 +2,12 @@
 
 use std::thread;
 
-use deltastep::{CudaOptions, Device};
+use deltastep::Device;
 use deltastep_reference::Rng;
 use deltastep_reference::delta::Config;
 use deltastep_tests::caller::{Caller, Driver};
 use deltastep_tests::shapes::EACH_KERNEL;
-use deltastep_tests::{Layer, Run, Target, assert_same_bits, test_on};
+use deltastep_tests::{Layer, Run, Target, assert_same_bits, options_for, test_on};
 
 test_on!([cpu, stand_in, gpu, unmapped]:
     a_step_moves_from_thread_to_thread,
@@ -50,7 +50,7 @@ fn the_current_context_is_left_as_it_was(target: &Target) {
     let assert_is_kept = || {
         let before = driver.current_context();
         let after = |call| assert_eq!(driver.current_context(), before, "after {call}");
-        let second = Device::cuda_with(CudaOptions::new(0).with_driver(target.driver())).unwrap();
+        let second = Device::cuda_with(options_for(target.driver(), 0)).unwrap();
         after("opening a device");
         drop(second);
         after("dropping a device");
@@ -73,4 +73,17 @@ fn the_current_context_is_left_as_it_was(target: &Target) {
     driver.in_another_context(|| assert!(![none, primary].contains(&assert_is_kept())));
     drop(caller);
     assert!(none == 0 && primary != 0);
+}
+
+#[test]
+fn a_step_on_the_cpu_fits_the_stack_that_the_manual_names() {
+    let rng = &mut Rng::new(64);
+    let layer = Layer::seeded(Config::gdn(2, 256).with_value_dim(512), rng);
+    let token = layer.token(1, rng);
+    let step = || layer.on_cpu(1).advance(&[0], &token);
+    let output = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(96 << 10);
+        thread.spawn_scoped(scope, step).unwrap().join().unwrap()
+    });
+    assert_same_bits(&output, &step(), "on a small stack");
 }

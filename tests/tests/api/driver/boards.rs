@@ -4,7 +4,7 @@ use deltastep::{Capacity, Device};
 use deltastep_reference::Rng;
 use deltastep_reference::delta::Config;
 use deltastep_stand_in::Board;
-use deltastep_tests::{Layer, Rig, StandIn};
+use deltastep_tests::{Layer, Rig, StandIn, assert_same_bits};
 
 use super::{assert_works, layer};
 use crate::errors::assert_refused;
@@ -50,6 +50,19 @@ fn every_board_loads_its_newest_image_at_the_first_try() {
             assert_eq!(stand_in.calls("cuModuleLoadData"), 1, "{name} with {release:?}");
         }
     }
+}
+
+#[test]
+fn a_gpu_with_little_shared_memory_runs_all_but_the_largest_heads() {
+    let stand_in = StandIn::new(board(75, 40, JETPACK_6_2));
+    let (device, rng) = (stand_in.open().unwrap(), &mut Rng::new(0));
+    let layer = Layer::seeded(Config::kda(2, 128), rng);
+    let token = layer.token(1, rng);
+    let output = layer.on(&device, 1).advance(&[0], &token);
+    assert_same_bits(&output, &layer.on_cpu(1).advance(&[0], &token), "heads of 128");
+
+    let largest = Layer::seeded(Config::gdn(1, 256).with_value_dim(512), rng);
+    assert_refused!(Rig::new(&largest, &device, Capacity::ONE), Shape { value: 83040, max: 65536 });
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::ffi::CString;
 use std::process::Command;
 use std::{env, fs};
 
-use deltastep::{CudaOptions, Device, Error, Version};
+use deltastep::{Device, Error, Version};
 use deltastep_stand_in::{Board, CALLER_SYMBOLS, HOST_SYMBOLS};
-use deltastep_tests::StandIn;
+use deltastep_tests::{StandIn, options_for};
 
 use super::assert_works;
 use crate::errors::assert_refused;
@@ -51,11 +51,11 @@ fn without_a_driver_the_error_is_typed_and_the_cpu_still_works() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("libcuda.so.1");
     let path = CString::new(file.as_os_str().as_encoded_bytes()).unwrap();
-    let open = || Device::cuda_with(CudaOptions::new(0).with_driver(&path)).err();
-    assert_eq!(open(), Some(Error::DriverNotFound));
+    let open = || Device::cuda_with(options_for(&path, 0)).err();
+    assert!(matches!(open(), Some(Error::DriverNotFound { .. })));
     // A container that was started without its GPU has an empty file there.
     fs::write(&file, "").unwrap();
-    assert_eq!(open(), Some(Error::DriverNotFound));
+    assert!(matches!(open(), Some(Error::DriverNotFound { .. })));
     assert_works(&Device::cpu());
 }
 
@@ -64,10 +64,10 @@ fn a_gpu_that_does_not_exist_is_refused_with_the_count() {
     let stand_in = StandIn::new(Board::ORIN);
     for (gpus, ordinal) in [(0, 0), (1, 1), (2, 7), (2, 1 << 32)] {
         stand_in.pose_as(Board { gpus, ..Board::ORIN });
-        let outcome = Device::cuda_with(CudaOptions::new(ordinal).with_driver(stand_in.path()));
+        let outcome = Device::cuda_with(options_for(stand_in.path(), ordinal));
         assert_refused!(outcome, NoSuchDevice { ordinal: ordinal, count: gpus });
     }
-    let second = Device::cuda_with(CudaOptions::new(1).with_driver(stand_in.path())).unwrap();
+    let second = Device::cuda_with(options_for(stand_in.path(), 1)).unwrap();
     assert_eq!(second.to_string(), "cuda:1 (Stand-in)");
 }
 
