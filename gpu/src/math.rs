@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn softplus_neither_overflows_nor_loses_its_tail() {
-        for (x, want) in [(100.0, 100.0), (-10.0, 4.539890e-5), (-20.0, 2.061154e-9), (-1e7, 0.0)] {
+        for (x, want) in [(100.0, 100.0), (-10.0, 4.53989e-5), (-20.0, 2.061154e-9), (-1e7, 0.0)] {
             assert!((at(softplus, x) - want).abs() <= 1e-6 * want, "softplus({x})");
         }
     }

@@ -71,9 +71,9 @@ const DEPTH: u32 = 3;
 #[inline(always)]
 fn run(block: &mut Block, params: &Params, variant: Variant) {
     let jobs = Jobs::new(block, params, variant);
-    // The convolution has the longest way to its first load, so its warps branch off first.
+    // Warps branch off in this order, so those that everything waits for come first.
     let rest = (FinishCrew(jobs), (PrepareCrew(jobs, Gains), (PrepareCrew(jobs, Decays), ())));
-    block.phases(jobs.count() + DEPTH - 1, (PrepareCrew(jobs, Convolve), (StateCrew(jobs), rest)));
+    block.phases(jobs.count() + DEPTH - 1, (StateCrew(jobs), (PrepareCrew(jobs, Convolve), rest)));
 }
 
 /// What the crews of `run` keep between phases on the CPU executor.

@@ -53,7 +53,8 @@ pub(crate) fn passes(len: u32) -> impl Iterator<Item = u32> {
 
 /// Waits until the launch ahead in the stream has ended, where a block can start before that.
 ///
-/// Until then a warp may only prefetch, read weights, or make a guess that it checks afterwards.
+/// Until then a warp may only prefetch, and read what tells it where. Past the first barrier all
+/// warps are safe if one has waited.
 #[inline(always)]
 pub(crate) fn await_launch_ahead() {
     target::await_launch_ahead();
@@ -74,9 +75,9 @@ pub trait Kernel {
     fn run(&self, block: &mut Block, params: &Self::Params);
 }
 
-/// Warps of a block that share a job.
+/// Warps of a block that have the same role.
 ///
-/// Each crew has a loop of its own on the GPU, so a thread needs registers for one job only. A
+/// Each crew has a loop of its own on the GPU, so a thread needs registers for one role only. A
 /// block's crews are listed as `(first, (second, ()))`, and take its warps in that order.
 pub(crate) trait Crew {
     /// What each warp keeps in registers from one phase to the next.

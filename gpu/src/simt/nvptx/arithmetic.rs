@@ -1,0 +1,63 @@
+//! Arithmetic, shuffles and votes.
+
+use core::arch::asm;
+
+use super::{ALL_LANES, shuffle, shuffle_xor, this_lane, vote_all};
+use crate::simt::lanes::{Lanes, U32};
+use crate::simt::{F32, Mask, WARP};
+
+#[inline(always)]
+pub(in crate::simt) fn lane() -> U32 {
+    Lanes([this_lane()])
+}
+
+#[inline(always)]
+pub(in crate::simt) fn mul_add(a: F32, b: F32, c: F32) -> F32 {
+    Lanes([core::intrinsics::fmaf32(a.0[0], b.0[0], c.0[0])])
+}
+
+#[inline(always)]
+pub(in crate::simt) fn sqrt(x: f32) -> f32 {
+    core::intrinsics::sqrtf32(x)
+}
+
+#[inline(always)]
+pub(in crate::simt) fn swap(value: F32, distance: u32) -> F32 {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    Lanes([unsafe { shuffle_xor(ALL_LANES, value.0[0], distance, WARP - 1) }])
+}
+
+#[inline(always)]
+pub(in crate::simt) fn of_lane(value: F32, source: U32) -> F32 {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    let bits = unsafe { shuffle(ALL_LANES, value.0[0].to_bits(), source.0[0], WARP - 1) };
+    Lanes([f32::from_bits(bits)])
+}
+
+#[inline(always)]
+pub(in crate::simt) fn all(mask: Mask) -> bool {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    unsafe { vote_all(ALL_LANES, mask.has(0)) }
+}
+
+#[inline(always)]
+pub(in crate::simt) fn from_f16(bits: u32) -> f32 {
+    let value;
+    // SAFETY: a conversion between registers.
+    unsafe {
+        asm!("cvt.f32.f16 {}, {};", out(reg32) value, in(reg16) bits as u16,
+            options(pure, nomem, nostack));
+    }
+    value
+}
+
+#[inline(always)]
+pub(in crate::simt) fn to_f16(value: f32) -> u32 {
+    let bits: u16;
+    // SAFETY: a conversion between registers.
+    unsafe {
+        asm!("cvt.rn.f16.f32 {}, {};", out(reg16) bits, in(reg32) value,
+            options(pure, nomem, nostack));
+    }
+    bits.into()
+}

@@ -1,0 +1,168 @@
+//! The GPU executor: each primitive is a PTX instruction or two.
+//!
+//! Barriers, shuffles and votes go through LLVM's intrinsics, because inline assembly is not
+//! convergent and the optimiser could move it into a branch. Memory goes through inline assembly,
+//! because a Rust pointer does not name its address space.
+
+mod arithmetic;
+mod memory;
+
+use core::arch::{asm, global_asm, nvptx};
+
+pub(super) use arithmetic::*;
+pub(super) use memory::*;
+
+use super::{Crew, Shared, Span, Table, WARP};
+
+/// Elements of a `Lanes` that one thread holds.
+pub(super) const WIDTH: usize = 1;
+
+/// Whether a block may start before the launch ahead of it in the stream has ended.
+pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
+
+/// Whether a warp can work while it copies to shared memory.
+pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
+
+const ALL_LANES: u32 = u32::MAX;
+
+global_asm!(".extern .shared .align 16 .b8 block_memory[];");
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
+    fn barrier(id: u32);
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    fn warp_barrier(lanes: u32);
+    #[link_name = "llvm.nvvm.shfl.sync.bfly.f32"]
+    fn shuffle_xor(lanes: u32, value: f32, distance: u32, last_lane: u32) -> f32;
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    fn shuffle(lanes: u32, value: u32, source: u32, last_lane: u32) -> u32;
+    #[link_name = "llvm.nvvm.vote.all.sync"]
+    fn vote_all(lanes: u32, value: bool) -> bool;
+}
+
+/// Defines the PTX entry point `$name` for a kernel, which is a constant that the code is
+/// specialised on.
+macro_rules! entry_point {
+    ($name:ident, $kernel:expr, $params:ty) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "ptx-kernel" fn $name(params: $params) {
+            let params_address;
+            // SAFETY: takes the address of the argument, under the name that LLVM gives it.
+            unsafe {
+                core::arch::asm!(concat!("mov.u64 {}, ", stringify!($name), "_param_0;"),
+                    out(reg64) params_address, options(pure, nomem, nostack));
+            }
+            let mut block = $crate::simt::Block { params_address };
+            $crate::simt::Kernel::run(&{ $kernel }, &mut block, &params);
+        }
+    };
+}
+pub(crate) use entry_point;
+
+/// The running block.
+pub struct Block {
+    pub(crate) params_address: u64,
+}
+
+impl Block {
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u32 {
+        // SAFETY: reads a special register.
+        unsafe { nvptx::_block_idx_x() as u32 }
+    }
+
+    /// The SM that runs the block.
+    #[inline(always)]
+    pub(crate) fn sm(&self) -> u32 {
+        let sm;
+        // SAFETY: reads a special register.
+        unsafe { asm!("mov.u32 {}, %smid;", out(reg32) sm, options(pure, nomem, nostack)) };
+        sm
+    }
+
+    /// `array`, which lies at `offset` bytes in the launch's argument.
+    #[inline(always)]
+    pub(crate) fn table<T: Copy>(&self, offset: usize, array: &[T]) -> Table<T> {
+        Table(Span::new(self.params_address + offset as u64, array.len() as u64))
+    }
+
+    /// The block's shared memory, of which the launch provides `len` floats.
+    #[inline(always)]
+    pub(crate) fn shared(&self, len: u32) -> Shared {
+        let address;
+        // SAFETY: takes the address of a symbol.
+        unsafe {
+            asm!("mov.u32 {}, block_memory;", out(reg32) address, options(pure, nomem, nostack));
+        }
+        Shared { address, len }
+    }
+
+    /// Runs `count` phases, at least one.
+    #[inline(always)]
+    pub(crate) fn phases(&mut self, count: u32, crews: impl Crews) {
+        crews.work(warp(), count);
+    }
+}
+
+/// A list of crews.
+pub(crate) trait Crews {
+    fn work(&self, warp: u32, phases: u32);
+}
+
+impl Crews for () {
+    #[inline(always)]
+    fn work(&self, _warp: u32, _phases: u32) {}
+}
+
+impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
+    #[inline(always)]
+    fn work(&self, warp: u32, phases: u32) {
+        let (crew, rest) = self;
+        if warp >= crew.warps() {
+            return rest.work(warp - crew.warps(), phases);
+        }
+        let mut registers = crew.start(warp);
+        let mut phase = 0;
+        loop {
+            // SAFETY: every warp passes the same number of barriers. This form of the instruction
+            // lets them do so from different places in the code.
+            unsafe { barrier(0) };
+            crew.phase(phase, warp, &mut registers);
+            phase += 1;
+            if phase >= phases {
+                break;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn await_launch_ahead() {
+    if STARTS_EARLY {
+        // SAFETY: orders launches. The next launch is let in only after the wait, so that at most
+        // one is ever idling on the SMs.
+        unsafe {
+            asm!("griddepcontrol.wait;", "griddepcontrol.launch_dependents;", options(nostack));
+        }
+    }
+}
+
+#[inline(always)]
+fn thread() -> u32 {
+    // SAFETY: reads a special register.
+    unsafe { nvptx::_thread_idx_x() as u32 }
+}
+
+/// The shuffle tells `ptxas` that all lanes agree, so that it keeps what follows from this number
+/// in uniform registers and does not prepare branches on it for divergence.
+#[inline(always)]
+fn warp() -> u32 {
+    // SAFETY: the whole warp is here.
+    unsafe { shuffle(ALL_LANES, thread() / WARP, 0, WARP - 1) }
+}
+
+#[inline(always)]
+fn this_lane() -> u32 {
+    thread() % WARP
+}
