@@ -3,6 +3,8 @@
 //! Nothing here is fast, and nothing is shared with the kernels: a mistake would have to be made
 //! twice to go unseen.
 //!
+//! This crate serves the tests and the `deltastep` command. Its interface is not kept stable.
+//!
 //! - [`delta`] is the fused delta step, with one function for each of its stages.
 //! - [`activation`] has the scalar functions that ops share.
 //! - [`check`], [`relative_l2`] and [`Comparison`] compare a result with the reference.
