@@ -81,7 +81,7 @@ impl<'a> DeltaStep<'a> {
         let mut step =
             Self { executor, shape, rule, capacity, sequence: 0, failed: heapless::Vec::new() };
         let batch = step.batch(&[0])?;
-        step.launch(batch, 1, [Dtype::F32; 6], Dtype::F32, false)?;
+        step.launch(batch, step.place_inputs(1, [Dtype::F32; 6]), Dtype::F32, false)?;
         step.reset(0)?;
         Ok(step)
     }
@@ -162,13 +162,12 @@ impl<'a> DeltaStep<'a> {
             return Ok(());
         }
 
-        let dtypes = inputs.map(|input| input.dtype);
-        let regions = self.input_regions(rows, dtypes);
+        let placed = self.place_inputs(rows, inputs.map(|input| input.dtype));
         let mailbox = self.executor.mailbox()?;
-        for (region, input) in regions.iter().zip(inputs) {
+        for ((region, _), input) in placed.iter().zip(inputs) {
             mailbox[region.range()].copy_from_slice(input.bytes);
         }
-        self.launch(batch, rows, dtypes, output.dtype, timed)?;
+        self.launch(batch, placed, output.dtype, timed)?;
 
         let plan = self.executor.plan;
         let mailbox = self.executor.mailbox()?;
@@ -188,12 +187,12 @@ impl<'a> DeltaStep<'a> {
     }
 
     /// Where the inputs lie in the mailbox: close together, so that one copy can take them all.
-    fn input_regions(&self, rows: usize, dtypes: [Dtype; 6]) -> [Region; 6] {
+    fn place_inputs(&self, rows: usize, dtypes: [Dtype; 6]) -> [(Region, Dtype); 6] {
         let lens = self.shape.input_lens();
         let mut last = Region { bytes: 0, ..self.executor.plan.inputs };
         core::array::from_fn(|i| {
             last = last.then((rows * lens[i] * dtypes[i].bytes()) as u64);
-            last
+            (last, dtypes[i])
         })
     }
 
@@ -201,18 +200,16 @@ impl<'a> DeltaStep<'a> {
     fn launch(
         &mut self,
         batch: Batch<'_>,
-        rows: usize,
-        dtypes: [Dtype; 6],
+        inputs: [(Region, Dtype); 6],
         output_dtype: Dtype,
         timed: bool,
     ) -> Result<(), Error> {
         self.sequence += 1;
         let (shape, plan, sequence) = (self.shape, self.executor.plan, self.sequence);
-        let (regions, lens) = (self.input_regions(rows, dtypes), shape.input_lens());
+        let (rows, lens, [.., (last_input, _)]) = (batch.rows(), shape.input_lens(), inputs);
         let output = plan.output.nth(0, (rows * shape.value_len() * output_dtype.bytes()) as u64);
         let launch = Launch {
-            blocks: batch.split.blocks(),
-            inputs: Region { bytes: regions[5].end() - plan.inputs.offset, ..plan.inputs },
+            inputs: Region { bytes: last_input.end() - plan.inputs.offset, ..plan.inputs },
             results: Region::first(output.end()),
             timed,
         };
@@ -222,7 +219,7 @@ impl<'a> DeltaStep<'a> {
                 row_stride: row_len as u32,
                 dtype: dtype.for_kernel(),
             };
-            let inputs = core::array::from_fn(|i| view(regions[i], lens[i], dtypes[i]));
+            let inputs = core::array::from_fn(|i| view(inputs[i].0, lens[i], inputs[i].1));
             let output = view(output, shape.value_len(), output_dtype);
             batch.params(&plan, at.memory, inputs, output, plan.report(at.mailbox, sequence))
         })
