@@ -37,7 +37,7 @@ pub fn cargo_with_core(verb: &str, target: &str, folder: &str) -> Result<Command
     let packages = ["rust", "rust-src", &format!("rust-std-{HOST}")].map(|p| format!("{p}={RUST}"));
     let prefix = install(&format!("rust-{RUST}"), &packages)?;
     let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = std::iter::once(prefix.join("bin")).chain(env::split_paths(&inherited));
+    let path = [prefix.join("bin")];
 
     let mut cargo = Command::new(prefix.join("bin/cargo"));
     for (name, _) in env::vars_os() {
@@ -48,7 +48,7 @@ pub fn cargo_with_core(verb: &str, target: &str, folder: &str) -> Result<Command
     }
     cargo
         .current_dir(root())
-        .env("PATH", env::join_paths(path)?)
+        .env("PATH", env::join_paths(path.into_iter().chain(env::split_paths(&inherited)))?)
         .env("RUSTC_BOOTSTRAP", "1")
         .args([verb, "--quiet", "--release", "-Zbuild-std=core", "--target", target])
         .arg("--target-dir")

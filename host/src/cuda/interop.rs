@@ -60,20 +60,17 @@ impl DeviceTensor<'_> {
         if !(row_len..=max).contains(&stride) {
             return Err(Error::RowStride { tensor, stride, min: row_len, max });
         }
-        let extent = match rows.checked_sub(1) {
-            Some(last) if row_len > 0 => last.saturating_mul(stride).saturating_add(row_len),
-            _ => 0,
-        };
-        let may_be_longer = self.row_stride.is_some() && row_len > 0;
-        if !may_be_longer || self.len < extent {
-            Error::check_length(tensor, extent, self.len)?;
+        let extent =
+            rows.checked_sub(1).map_or(0, |n| n.saturating_mul(stride).saturating_add(row_len));
+        if self.row_stride.is_none() || self.len < extent || row_len == 0 {
+            Error::check_length(tensor, if row_len == 0 { 0 } else { extent }, self.len)?;
         }
         let (address, align_bytes) = (self.address, self.dtype.bytes());
         if self.len > 0 && (address == 0 || !address.is_multiple_of(align_bytes as u64)) {
             return Err(Error::Address { tensor, address, align_bytes });
         }
         Ok(simt::Tensor {
-            bytes: Span::new(address, extent as u64 * align_bytes as u64),
+            bytes: Span::new(address, extent.min(self.len) as u64 * align_bytes as u64),
             row_stride: stride as u32,
             dtype: self.dtype.for_kernel(),
         })

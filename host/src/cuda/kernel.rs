@@ -87,12 +87,13 @@ impl Kernel {
         &self,
         driver: &Current<'_>,
         stream: Handle,
+        blocks: u32,
         early: bool,
         params: &Params,
     ) -> Result<(), Error> {
         let entry = if params.is_aligned() { &self.best } else { &self.general };
         let config = LaunchConfig {
-            grid: [params.split.blocks(), 1, 1],
+            grid: [blocks, 1, 1],
             block: [entry.threads, 1, 1],
             shared_bytes: entry.shared_bytes,
             stream,

@@ -42,6 +42,8 @@ pub(crate) struct Session<'g> {
     /// In the pinned memory, after the mailbox.
     staging: Region,
     pub timeout_us: u64,
+    /// Whether launches must keep to as many SMs as they have blocks.
+    pub is_confined: bool,
     /// Of the last timed launch.
     pub profile: Option<StepProfile>,
 }
@@ -66,6 +68,7 @@ impl<'g> Session<'g> {
             receipts: plan.receipts,
             staging,
             timeout_us: DEFAULT_TIMEOUT_US,
+            is_confined: false,
             profile: None,
         };
         if !gpu.maps_memory {
@@ -98,7 +101,7 @@ impl<'g> Session<'g> {
     pub fn run(&mut self, launch: Launch, params: &Params) -> Result<(), Error> {
         let (gpu, mailbox, [start, end]) =
             (self.queue.gpu, self.mailbox_address, self.queue.timers);
-        let (stream, receipts, blocks) = (gpu.stream, self.receipts(), params.split.blocks());
+        let (stream, receipts) = (gpu.stream, self.receipts());
         self.queue.lend(|driver, queue| {
             // SAFETY: all of it lies in the queue's allocations, which outlive the work.
             unsafe {
@@ -110,7 +113,7 @@ impl<'g> Session<'g> {
                 if launch.timed {
                     driver.record_event(start, stream)?;
                 }
-                self.kernel.launch(driver, stream, false, params)?;
+                self.kernel.launch(driver, stream, launch.blocks, false, params)?;
                 if launch.timed {
                     driver.record_event(end, stream)?;
                 }
@@ -126,27 +129,27 @@ impl<'g> Session<'g> {
             let (mut signed, mut next_check_us) = (0, FAULT_CHECK_US);
             spin(self.timeout_us, |elapsed_us| {
                 let is_signed = |block| receipts.get(block).sequence() == params.report.sequence;
-                while signed < blocks && is_signed(signed) {
+                while signed < launch.blocks && is_signed(signed) {
                     signed += 1;
                 }
-                if signed < blocks && elapsed_us >= next_check_us {
+                if signed < launch.blocks && elapsed_us >= next_check_us {
                     next_check_us = elapsed_us + FAULT_CHECK_US;
                     queue.is_idle(driver)?;
                 }
-                Ok(signed == blocks)
+                Ok(signed == launch.blocks)
             })
         })?;
         if launch.timed {
             let driver = gpu.enter()?;
             // SAFETY: both events have been reached.
             let elapsed_ms = fetch(|out| unsafe { driver.elapsed_ms(out, start, end) })?;
-            let sms_used = receipts.sms_used(blocks);
+            let sms_used = receipts.sms_used(launch.blocks);
             self.profile = Some(StepProfile { device_us: 1e3 * elapsed_ms, sms_used });
         }
         Ok(())
     }
 
-    /// Launches on the caller's stream, without the mailbox. `early` is as for [`Kernel::launch`].
+    /// Launches on the caller's stream, without the mailbox.
     ///
     /// # Safety
     ///
@@ -154,13 +157,13 @@ impl<'g> Session<'g> {
     pub unsafe fn enqueue(
         &mut self,
         stream: Stream<'_>,
-        early: bool,
+        blocks: u32,
         params: &Params,
     ) -> Result<(), Error> {
         self.queue.reclaim()?;
         let driver = self.queue.gpu.enter()?;
         // SAFETY: the caller's contract.
-        unsafe { self.kernel.launch(&driver, stream.handle, early, params) }
+        unsafe { self.kernel.launch(&driver, stream.handle, blocks, !self.is_confined, params) }
     }
 
     /// Zeroes device memory.

@@ -43,10 +43,6 @@ impl<'s> Batch<'s> {
         Ok(Self { slots, layout, rule, split })
     }
 
-    pub fn rows(&self) -> usize {
-        self.slots.len()
-    }
-
     /// The argument for a batch that is not empty, with the op's device memory at `memory`.
     pub fn params(
         self,

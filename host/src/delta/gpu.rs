@@ -44,8 +44,6 @@ impl DeltaStep<'_> {
         let (mut batch, rows) = (self.batch(slots)?, slots.len());
         // Writers read the inputs again, which is cheap here but not from the mailbox.
         batch.split = batch.split.with_writers(self.executor.sms());
-        // A launch that starts early takes SMs beside those of the launch ahead.
-        let early = !self.executor.is_confined();
         let session = self.executor.session.as_mut().ok_or(Error::NeedsGpu)?;
         let (inputs, lens) = (inputs.all(DeviceTensor::EMPTY), self.shape.input_lens());
         let mut views = [simt::Tensor::EMPTY; 6];
@@ -59,7 +57,7 @@ impl DeltaStep<'_> {
         let (plan, memory) = (&self.executor.plan, session.addresses().memory);
         let params = batch.params(plan, memory, views, output, Report::NONE);
         // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
-        unsafe { session.enqueue(stream.into(), early, &params) }
+        unsafe { session.enqueue(stream.into(), batch.split.blocks(), &params) }
     }
 
     /// [`Self::step_batch`], which also measures the launch on the device and so takes longer.

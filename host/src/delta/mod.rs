@@ -81,7 +81,7 @@ impl<'a> DeltaStep<'a> {
         let mut step =
             Self { executor, shape, rule, capacity, sequence: 0, failed: heapless::Vec::new() };
         let batch = step.batch(&[0])?;
-        step.launch(batch, step.place_inputs(1, [Dtype::F32; 6]), Dtype::F32, false)?;
+        step.launch(batch, 1, [Dtype::F32; 6], Dtype::F32, false)?;
         step.reset(0)?;
         Ok(step)
     }
@@ -162,12 +162,13 @@ impl<'a> DeltaStep<'a> {
             return Ok(());
         }
 
-        let placed = self.place_inputs(rows, inputs.map(|input| input.dtype));
+        let dtypes = inputs.map(|input| input.dtype);
+        let regions = self.input_regions(rows, dtypes);
         let mailbox = self.executor.mailbox()?;
-        for ((region, _), input) in placed.iter().zip(inputs) {
+        for (region, input) in regions.iter().zip(inputs) {
             mailbox[region.range()].copy_from_slice(input.bytes);
         }
-        self.launch(batch, placed, output.dtype, timed)?;
+        self.launch(batch, rows, dtypes, output.dtype, timed)?;
 
         let plan = self.executor.plan;
         let mailbox = self.executor.mailbox()?;
@@ -187,12 +188,12 @@ impl<'a> DeltaStep<'a> {
     }
 
     /// Where the inputs lie in the mailbox: close together, so that one copy can take them all.
-    fn place_inputs(&self, rows: usize, dtypes: [Dtype; 6]) -> [(Region, Dtype); 6] {
+    fn input_regions(&self, rows: usize, dtypes: [Dtype; 6]) -> [Region; 6] {
         let lens = self.shape.input_lens();
         let mut last = Region { bytes: 0, ..self.executor.plan.inputs };
         core::array::from_fn(|i| {
             last = last.then((rows * lens[i] * dtypes[i].bytes()) as u64);
-            (last, dtypes[i])
+            last
         })
     }
 
@@ -200,16 +201,18 @@ impl<'a> DeltaStep<'a> {
     fn launch(
         &mut self,
         batch: Batch<'_>,
-        inputs: [(Region, Dtype); 6],
+        rows: usize,
+        dtypes: [Dtype; 6],
         output_dtype: Dtype,
         timed: bool,
     ) -> Result<(), Error> {
         self.sequence += 1;
         let (shape, plan, sequence) = (self.shape, self.executor.plan, self.sequence);
-        let (rows, lens, [.., (last_input, _)]) = (batch.rows(), shape.input_lens(), inputs);
+        let (regions, lens) = (self.input_regions(rows, dtypes), shape.input_lens());
         let output = plan.output.nth(0, (rows * shape.value_len() * output_dtype.bytes()) as u64);
         let launch = Launch {
-            inputs: Region { bytes: last_input.end() - plan.inputs.offset, ..plan.inputs },
+            blocks: batch.split.blocks(),
+            inputs: Region { bytes: regions[5].end() - plan.inputs.offset, ..plan.inputs },
             results: Region::first(output.end()),
             timed,
         };
@@ -219,7 +222,7 @@ impl<'a> DeltaStep<'a> {
                 row_stride: row_len as u32,
                 dtype: dtype.for_kernel(),
             };
-            let inputs = core::array::from_fn(|i| view(inputs[i].0, lens[i], inputs[i].1));
+            let inputs = core::array::from_fn(|i| view(regions[i], lens[i], dtypes[i]));
             let output = view(output, shape.value_len(), output_dtype);
             batch.params(&plan, at.memory, inputs, output, plan.report(at.mailbox, sequence))
         })

@@ -3,8 +3,8 @@
 use deltastep_gpu::delta::{Params, Variant};
 use deltastep_gpu::simt::{CpuLaunch, WARP};
 
-use super::Addresses;
 use super::plan::{ALIGN, Plan, Region};
+use super::{Addresses, Launch};
 use crate::Memory;
 
 /// Blocks run in turn, so their number does not affect the speed. With a few, each takes several
@@ -33,13 +33,13 @@ impl<'m> CpuArena<'m> {
 
     /// `params` must make views of the plan's pieces only.
     #[allow(unsafe_code)]
-    pub fn run(self, variant: &Variant, params: impl FnOnce(Addresses) -> Params) {
+    pub fn run(self, variant: &Variant, launch: Launch, params: impl FnOnce(Addresses) -> Params) {
         let (front, back) = self.bytes.split_at_mut(self.plan.cpu_mailbox.offset as usize);
         let mailbox = back.as_mut_ptr().expose_provenance() as u64;
         let memory = mailbox + (self.plan.cpu_memory.offset - self.plan.cpu_mailbox.offset);
         let params = params(Addresses { memory, mailbox });
         let launch = CpuLaunch {
-            blocks: params.split.blocks(),
+            blocks: launch.blocks,
             warps: variant.threads(&params.layout) / WARP,
             shared_bytes: variant.shared_bytes(&params.layout),
             seed: params.report.sequence,

@@ -28,6 +28,7 @@ pub(crate) struct Addresses {
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the CPU needs no copies"))]
 pub(crate) struct Launch {
+    pub blocks: u32,
     /// What the kernel reads in the mailbox.
     pub inputs: Region,
     /// What it writes there.
@@ -97,12 +98,11 @@ impl<'a> Executor<'a> {
             Error::check_range("the limit on SMs", limit, 1, max)?;
         }
         self.sm_limit = limit.map(|limit| limit as u32);
+        #[cfg(feature = "cuda")]
+        if let Some(session) = &mut self.session {
+            session.is_confined = limit.is_some();
+        }
         Ok(())
-    }
-
-    #[cfg(feature = "cuda")]
-    pub fn is_confined(&self) -> bool {
-        self.sm_limit.is_some()
     }
 
     /// The SMs that a launch may use.
@@ -121,7 +121,6 @@ impl<'a> Executor<'a> {
     }
 
     /// Runs the kernel and waits for it. `params` must make views of the plan's pieces only.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     pub fn run(
         &mut self,
         launch: Launch,
@@ -131,7 +130,7 @@ impl<'a> Executor<'a> {
         if let Some(session) = &mut self.session {
             return session.run(launch, &params(session.addresses()));
         }
-        CpuArena::new(&mut self.arena, &self.plan).run(&self.variant, params);
+        CpuArena::new(&mut self.arena, &self.plan).run(&self.variant, launch, params);
         Ok(())
     }
 
