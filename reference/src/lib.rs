@@ -28,9 +28,12 @@
 //! ```
 
 pub mod activation;
+pub mod affine;
 mod compare;
 pub mod delta;
 mod digest;
+pub mod experts;
+pub mod linear;
 mod rng;
 
 pub use compare::{Comparison, Mismatch, check, relative_l2};
