@@ -35,6 +35,7 @@ mod digest;
 pub mod experts;
 pub mod linear;
 mod rng;
+pub mod rows;
 
 pub use compare::{Comparison, Mismatch, check, relative_l2};
 pub use digest::Digest;
