@@ -15,7 +15,6 @@ mod memory;
 mod output_file;
 mod replay;
 mod selftest;
-mod values;
 
 use std::process::ExitCode;
 

@@ -1,25 +1,33 @@
 //! Allocations whose size the user chose. One that is too large is an error, not an abort.
 
-use std::fs;
+use std::collections::TryReserveError;
+use std::{fs, iter};
 
-use deltastep::{Device, Footprint};
+use deltastep::{Device, Dtype, Footprint};
+use deltastep_check::{POISON, Values};
 
 use crate::console;
 use crate::failure::Failure;
 
 /// An empty vector with room for `len` elements.
 pub fn reserve<T>(len: usize) -> Result<Vec<T>, Failure> {
-    let bytes = (len as u64).saturating_mul(size_of::<T>() as u64);
-    let refusal = |reason: &str| {
-        Failure::Input(format!("this needs {} of memory, {reason}", console::size(bytes)))
-    };
-    // Linux grants more than it has, and kills the process when the pages are touched.
-    if let Some(available_bytes) = available_bytes().filter(|&available| available < bytes) {
-        return Err(refusal(&format!("and {} is available", console::size(available_bytes))));
-    }
     let mut vector = Vec::new();
-    vector.try_reserve_exact(len).map_err(|_| refusal("which the system refused"))?;
+    admit(len, size_of::<T>(), || vector.try_reserve_exact(len))?;
     Ok(vector)
+}
+
+/// An empty tensor with room for `len` elements.
+pub fn values(dtype: Dtype, len: usize) -> Result<Values, Failure> {
+    let mut values = Values::empty(dtype);
+    admit(len, dtype.bytes(), || values.try_reserve(len))?;
+    Ok(values)
+}
+
+/// `len` NaNs: an output in which any element that is never written shows.
+pub fn poisoned(dtype: Dtype, len: usize) -> Result<Values, Failure> {
+    let mut poisoned = values(dtype, len)?;
+    poisoned.extend(iter::repeat_n(POISON, len));
+    Ok(poisoned)
 }
 
 /// `len` copies of `value`.
@@ -42,6 +50,23 @@ pub fn meminfo_bytes(meminfo: &str, key: &str) -> Option<u64> {
     let value = meminfo.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
     let kib: u64 = value.split_whitespace().next()?.parse().ok()?;
     kib.checked_mul(1024)
+}
+
+/// Lets `reserve` ask for `len` elements, if the system has that much.
+fn admit(
+    len: usize,
+    element_bytes: usize,
+    reserve: impl FnOnce() -> Result<(), TryReserveError>,
+) -> Result<(), Failure> {
+    let bytes = (len as u64).saturating_mul(element_bytes as u64);
+    let refusal = |reason: &str| {
+        Failure::Input(format!("this needs {} of memory, {reason}", console::size(bytes)))
+    };
+    // Linux grants more than it has, and kills the process when the pages are touched.
+    if let Some(available_bytes) = available_bytes().filter(|&available| available < bytes) {
+        return Err(refusal(&format!("and {} is available", console::size(available_bytes))));
+    }
+    reserve().map_err(|_| refusal("which the system refused"))
 }
 
 /// The kernel's estimate or the container's limit, whichever is less, where either is known.

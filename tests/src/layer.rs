@@ -1,10 +1,9 @@
 //! One layer, described for the reference and for the step alike.
 
-use deltastep::{
-    Capacity, DeltaShape, DeltaStep, DeltaWeights, Device, Dtype, Error, Gate, Memory,
-};
+use deltastep::{Capacity, DeltaShape, DeltaStep, Device, Dtype, Error, Memory};
+use deltastep_check::{delta_shape, delta_weights};
 use deltastep_reference::Rng;
-use deltastep_reference::delta::{self as reference, Config, Rule, Weights};
+use deltastep_reference::delta::{Config, Weights};
 
 use crate::{Rig, Token, Values};
 
@@ -45,30 +44,7 @@ impl Layer {
 
     /// The step's name for `config`.
     pub fn shape(&self) -> DeltaShape {
-        let config = &self.config;
-        let (heads, dim) = (config.value_heads, config.key_dim);
-        let shape = match config.rule {
-            Rule::Kda => DeltaShape::kda(heads, dim),
-            Rule::BoundedKda(bound) => DeltaShape::kda(heads, dim).with_lower_bound(bound),
-            Rule::Gdn => DeltaShape::gdn(heads, dim),
-            rule => panic!("the tests do not know {rule:?}"),
-        };
-        let gate = match config.gate {
-            reference::Gate::None => Gate::None,
-            reference::Gate::Sigmoid => Gate::Sigmoid,
-            reference::Gate::Silu => Gate::Silu,
-            gate => panic!("the tests do not know {gate:?}"),
-        };
-        let shape = shape
-            .with_key_heads(config.key_heads)
-            .with_value_dim(config.value_dim)
-            .with_gate(gate)
-            .with_norm_eps(config.norm_eps);
-        let shape = match config.taps {
-            0 => shape.without_convolution(),
-            taps => shape.with_taps(taps),
-        };
-        if config.negative_eigenvalues { shape.with_negative_eigenvalues() } else { shape }
+        delta_shape(&self.config)
     }
 
     /// [`DeltaStep::new`] with this shape and these weights.
@@ -79,16 +55,8 @@ impl Layer {
         capacity: Capacity,
     ) -> Result<DeltaStep<'a>, Error> {
         let [a_log, norm_weight, optional @ ..] = &self.tensors();
-        let mut weights = DeltaWeights::new(a_log.as_ref().unwrap(), norm_weight.as_ref().unwrap());
-        let setters = [
-            DeltaWeights::with_conv_weight,
-            DeltaWeights::with_conv_bias,
-            DeltaWeights::with_dt_bias,
-            DeltaWeights::with_gate_bias,
-        ];
-        for (set, tensor) in setters.iter().zip(optional) {
-            weights = tensor.as_ref().map_or(weights, |tensor| set(weights, tensor));
-        }
+        let [a_log, norm_weight] = [a_log, norm_weight].map(|it| it.as_ref().unwrap());
+        let weights = delta_weights(a_log, norm_weight, optional.each_ref());
         DeltaStep::new(device, memory, self.shape(), capacity, &weights)
     }
 

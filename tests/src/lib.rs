@@ -16,6 +16,7 @@
 
 #[allow(unsafe_code)]
 pub mod allocations;
+mod bits;
 #[allow(unsafe_code)]
 pub mod caller;
 #[allow(unsafe_code)]
@@ -31,8 +32,9 @@ pub mod shapes;
 mod stand_in;
 mod target;
 mod token;
-mod values;
 
+pub use bits::{assert_poisoned, assert_same_bits};
+pub use deltastep_check::{DTYPES, POISON, Values};
 pub use layer::Layer;
 pub use probe::Probe;
 pub use rig::{Rig, Snapshot};
@@ -40,7 +42,6 @@ pub use run::{Run, Trace};
 pub use stand_in::{StandIn, options_for};
 pub use target::{GpuPath, Target};
 pub use token::{Input, Token};
-pub use values::{DTYPES, POISON, Values, assert_poisoned, assert_same_bits};
 
 /// The examples in the manual, compiled and run.
 #[cfg(doctest)]

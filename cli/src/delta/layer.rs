@@ -1,11 +1,11 @@
 //! A delta layer's shape and weights, and the way from them to a running step.
 
-use deltastep::{Capacity, DeltaShape, DeltaStep, DeltaWeights, Device};
+use deltastep::{Capacity, DeltaShape, DeltaStep, Device};
+use deltastep_check::{Values, delta_weights};
 
 use crate::failure::Failure;
-use crate::values::Values;
 
-/// A shape with weights that fit it, named as in [`DeltaWeights`].
+/// A shape with weights that fit it, named as in [`deltastep::DeltaWeights`].
 pub struct Layer {
     pub shape: DeltaShape,
     pub conv_weight: Option<Values>,
@@ -24,19 +24,8 @@ impl Layer {
         arena: &'a mut [u8],
         capacity: Capacity,
     ) -> Result<DeltaStep<'a>, Failure> {
-        let mut weights = DeltaWeights::new(self.a_log.tensor(), self.norm_weight.tensor());
-        if let Some(conv_weight) = &self.conv_weight {
-            weights = weights.with_conv_weight(conv_weight.tensor());
-        }
-        if let Some(conv_bias) = &self.conv_bias {
-            weights = weights.with_conv_bias(conv_bias.tensor());
-        }
-        if let Some(dt_bias) = &self.dt_bias {
-            weights = weights.with_dt_bias(dt_bias.tensor());
-        }
-        if let Some(gate_bias) = &self.gate_bias {
-            weights = weights.with_gate_bias(gate_bias.tensor());
-        }
+        let optional = [&self.conv_weight, &self.conv_bias, &self.dt_bias, &self.gate_bias];
+        let weights = delta_weights(&self.a_log, &self.norm_weight, optional);
         Ok(DeltaStep::new(device, arena, self.shape, capacity, &weights)?)
     }
 }

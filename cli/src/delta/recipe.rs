@@ -1,12 +1,13 @@
 //! The description of a seeded workload, and the tensors that follow from it.
 
-use deltastep::{Capacity, DeltaShape, Dtype, Footprint, Gate};
+use deltastep::{Capacity, Dtype, Footprint, Gate};
+use deltastep_check::{Values, delta_shape};
 use deltastep_reference::Rng;
-use deltastep_reference::delta::{self as reference, Config, Inputs, Rule, Weights};
+use deltastep_reference::delta::{Config, Inputs, Weights};
 
 use super::{Layer, Tokens};
 use crate::failure::Failure;
-use crate::values::Values;
+use crate::memory;
 
 /// What a [`Workload`](super::Workload) is made from.
 #[derive(Clone, Copy)]
@@ -53,61 +54,31 @@ impl Recipe {
 
     /// The memory that the step needs, or the size that is out of range.
     pub fn footprint(&self) -> Result<Footprint, Failure> {
-        Ok(self.shape()?.try_footprint(self.capacity())?)
-    }
-
-    /// The library's description of what the configuration describes to the reference.
-    fn shape(&self) -> Result<DeltaShape, Failure> {
-        let config = &self.config;
-        let unknown = || Failure::Input(format!("this command cannot run {config:?}"));
-        let (heads, key_dim) = (config.value_heads, config.key_dim);
-        let mut shape = match config.rule {
-            Rule::Kda => DeltaShape::kda(heads, key_dim),
-            Rule::BoundedKda(bound) => DeltaShape::kda(heads, key_dim).with_lower_bound(bound),
-            Rule::Gdn => DeltaShape::gdn(heads, key_dim),
-            _ => return Err(unknown()),
-        };
-        shape = match config.taps {
-            0 => shape.without_convolution(),
-            taps => shape.with_taps(taps),
-        };
-        shape = shape.with_gate(match config.gate {
-            reference::Gate::None => Gate::None,
-            reference::Gate::Sigmoid => Gate::Sigmoid,
-            reference::Gate::Silu => Gate::Silu,
-            _ => return Err(unknown()),
-        });
-        if config.negative_eigenvalues {
-            shape = shape.with_negative_eigenvalues();
-        }
-        Ok(shape
-            .with_key_heads(config.key_heads)
-            .with_value_dim(config.value_dim)
-            .with_norm_eps(config.norm_eps))
+        Ok(delta_shape(&self.config).try_footprint(self.capacity())?)
     }
 
     /// Draws the weights.
-    pub fn layer(&self, rng: &mut Rng) -> Result<Layer, Failure> {
+    pub fn layer(&self, rng: &mut Rng) -> Layer {
         let weights = Weights::seeded(&self.config, rng);
-        let rounded = |values: &[f32]| Values::rounded(self.weight_dtype, values);
+        let rounded = |values: &[f32]| Values::new(values, self.weight_dtype);
         let optional = |values: Option<Vec<f32>>, wanted: bool| {
-            values.as_deref().filter(|_| wanted).map(rounded).transpose()
+            values.as_deref().filter(|_| wanted).map(rounded)
         };
-        Ok(Layer {
-            shape: self.shape()?,
-            conv_weight: optional(weights.conv_weight, true)?,
-            conv_bias: optional(weights.conv_bias, self.conv_and_gate_bias)?,
-            a_log: rounded(&weights.a_log)?,
-            dt_bias: optional(weights.dt_bias, self.dt_bias)?,
-            norm_weight: rounded(&weights.norm_weight)?,
-            gate_bias: optional(weights.gate_bias, self.conv_and_gate_bias)?,
-        })
+        Layer {
+            shape: delta_shape(&self.config),
+            conv_weight: optional(weights.conv_weight, true),
+            conv_bias: optional(weights.conv_bias, self.conv_and_gate_bias),
+            a_log: rounded(&weights.a_log),
+            dt_bias: optional(weights.dt_bias, self.dt_bias),
+            norm_weight: rounded(&weights.norm_weight),
+            gate_bias: optional(weights.gate_bias, self.conv_and_gate_bias),
+        }
     }
 
     /// Draws `rows` rows of inputs.
     pub fn tokens(&self, rows: usize, rng: &mut Rng) -> Result<Tokens, Failure> {
-        let shape = self.shape()?;
-        let room = |dtype, width: usize| Values::with_capacity(dtype, rows * width);
+        let shape = delta_shape(&self.config);
+        let room = |dtype, width: usize| memory::values(dtype, rows * width);
         let [q, k, v, g, beta, z] = self.input_dtypes;
         let gated = shape.gate() != Gate::None;
         let mut tokens = Tokens {

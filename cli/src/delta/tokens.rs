@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use deltastep::{DeltaInputs, DeltaShape, Tensor};
+use deltastep_check::Values;
 use deltastep_reference::delta::Inputs;
-
-use crate::values::Values;
 
 /// Tensors of equally many rows, named as in [`DeltaInputs`].
 pub struct Tokens {
@@ -40,12 +39,12 @@ impl Tokens {
     pub fn widened_row(&self, row: usize) -> Inputs {
         let span = |width: usize| row * width..(row + 1) * width;
         let mut inputs = Inputs::default();
-        inputs.q = self.q.widened(span(self.shape.qk_len()));
-        inputs.k = self.k.widened(span(self.shape.qk_len()));
-        inputs.v = self.v.widened(span(self.shape.value_len()));
-        inputs.g = self.g.widened(span(self.shape.decay_len()));
-        inputs.beta = self.beta.widened(span(self.shape.value_heads()));
-        inputs.z = self.z.as_ref().map(|z| z.widened(span(self.shape.value_len())));
+        inputs.q = self.q.widened_slice(span(self.shape.qk_len()));
+        inputs.k = self.k.widened_slice(span(self.shape.qk_len()));
+        inputs.v = self.v.widened_slice(span(self.shape.value_len()));
+        inputs.g = self.g.widened_slice(span(self.shape.decay_len()));
+        inputs.beta = self.beta.widened_slice(span(self.shape.value_heads()));
+        inputs.z = self.z.as_ref().map(|z| z.widened_slice(span(self.shape.value_len())));
         inputs
     }
 

@@ -1,13 +1,13 @@
 //! Seeded weights and inputs for a delta step, and the check of a device's results on them.
 
 use deltastep::{DeltaInputs, DeltaStep, Device, Dtype, Tensor};
+use deltastep_check::Values;
 use deltastep_reference::delta::{self as reference, State, Weights};
 use deltastep_reference::{Comparison, Digest, Mismatch, Rng};
 
 use super::{Layer, Recipe, Tokens};
 use crate::failure::Failure;
 use crate::memory;
-use crate::values::Values;
 
 /// The relative L2 error that f32 arithmetic must keep to against f64.
 const TOLERANCE: f64 = 1e-5;
@@ -45,7 +45,7 @@ impl Workload {
         recipe.footprint()?;
         let mut rng = Rng::new(SEED);
         Ok(Self {
-            layer: recipe.layer(&mut rng)?,
+            layer: recipe.layer(&mut rng),
             tokens: recipe.tokens(recipe.batch + PERIOD_STEPS - 1, &mut rng)?,
             slots: (0..recipe.batch).rev().collect(),
             recipe,
@@ -69,7 +69,7 @@ impl Workload {
 
     /// Room for one step's output.
     pub fn output(&self) -> Result<Values, Failure> {
-        Values::poisoned(self.recipe.output_dtype, self.output_len())
+        memory::poisoned(self.recipe.output_dtype, self.output_len())
     }
 
     /// Runs `steps` steps from zero state, and holds outputs and state against the reference.
@@ -79,7 +79,7 @@ impl Workload {
         let dtype = self.recipe.output_dtype;
         if dtype != Dtype::F32 {
             for (narrow, wide) in self.run(step, steps, dtype)?.iter().zip(&outputs) {
-                if *narrow != Values::rounded(dtype, &wide.to_f32())? {
+                if *narrow != Values::new(&wide.widened(), dtype) {
                     return Err(Failure::Check(format!(
                         "the {dtype:?} output is not the f32 output, rounded"
                     )));
@@ -104,8 +104,8 @@ impl Workload {
             step.reset(slot)?;
         }
         let run_one = |index| {
-            let mut output = Values::poisoned(dtype, self.output_len())?;
-            step.step_batch(&self.slots, &self.inputs(index), output.tensor_mut())?;
+            let mut output = memory::poisoned(dtype, self.output_len())?;
+            step.step_batch(&self.slots, &self.inputs(index), &mut output)?;
             Ok(output)
         };
         (0..steps).map(run_one).collect()
@@ -124,7 +124,7 @@ impl Workload {
             for (index, output) in outputs.iter().enumerate() {
                 let inputs = self.tokens.widened_row(index % PERIOD_STEPS + row);
                 let expected = reference::step(config, &weights, &inputs, &mut expected_state);
-                let output = output.widened(row * expected.len()..(row + 1) * expected.len());
+                let output = output.widened_slice(row * expected.len()..(row + 1) * expected.len());
                 of_output.add(&output, &expected).map_err(wrong("output"))?;
                 digest.update(&output);
             }
@@ -151,12 +151,12 @@ fn wrong(tensor: &str) -> impl Fn(Mismatch) -> Failure {
 /// The reference gets the weights as they were rounded for the device.
 fn widened_weights(layer: &Layer) -> Weights {
     let mut weights = Weights::default();
-    weights.conv_weight = layer.conv_weight.as_ref().map(Values::to_f32);
-    weights.conv_bias = layer.conv_bias.as_ref().map(Values::to_f32);
-    weights.a_log = layer.a_log.to_f32();
-    weights.dt_bias = layer.dt_bias.as_ref().map(Values::to_f32);
-    weights.norm_weight = layer.norm_weight.to_f32();
-    weights.gate_bias = layer.gate_bias.as_ref().map(Values::to_f32);
+    weights.conv_weight = layer.conv_weight.as_ref().map(Values::widened);
+    weights.conv_bias = layer.conv_bias.as_ref().map(Values::widened);
+    weights.a_log = layer.a_log.widened();
+    weights.dt_bias = layer.dt_bias.as_ref().map(Values::widened);
+    weights.norm_weight = layer.norm_weight.widened();
+    weights.gate_bias = layer.gate_bias.as_ref().map(Values::widened);
     weights
 }
 

@@ -65,7 +65,7 @@ pub fn round_trips(
     let mut output = workload.output()?;
     let mut timings = Timings::new();
     let mut timed_step = |index| {
-        let (inputs, output) = (workload.inputs(index), output.tensor_mut());
+        let (inputs, output) = (workload.inputs(index), &mut output);
         let start = Instant::now();
         step.step_batch(&workload.slots, &inputs, output).map(|()| start.elapsed())
     };
@@ -93,8 +93,7 @@ pub fn device_times(
     let mut timings = Timings::new();
     let mut sms_used = 0;
     let mut profiled_step = |index| {
-        let profile =
-            step.step_profiled(&workload.slots, &workload.inputs(index), output.tensor_mut())?;
+        let profile = step.step_profiled(&workload.slots, &workload.inputs(index), &mut output)?;
         profile.ok_or_else(|| Failure::Input("this device cannot time its steps".into()))
     };
 

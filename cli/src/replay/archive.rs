@@ -8,12 +8,12 @@ use std::io::Read;
 use std::path::Path;
 
 use deltastep::Dtype;
+use deltastep_check::Values;
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype as StoredDtype, SafeTensors};
 
 use crate::failure::Failure;
 use crate::memory;
-use crate::values::Values;
 
 /// The contents of a safetensors file. Sorted, so that a file always gets the same message.
 pub struct Archive<'a> {
@@ -109,7 +109,7 @@ impl<'a> Archive<'a> {
                 )));
             }
         };
-        let mut values = Values::with_capacity(dtype, shape.iter().product())?;
+        let mut values = memory::values(dtype, shape.iter().product())?;
         values.extend_from_le_bytes(view.data());
         Ok(Some(values))
     }

@@ -91,7 +91,9 @@ impl Case {
             ),
         };
         let widened = |name, layout, shape: &[usize]| {
-            archive.optional(name, layout, shape).map(|values| values.map(|values| values.to_f32()))
+            archive
+                .optional(name, layout, shape)
+                .map(|values| values.map(|values| values.widened()))
         };
         let initial = |name, layout, shape: &[usize]| match widened(name, layout, shape)? {
             Some(values) => finite(name, values),

@@ -1,0 +1,28 @@
+//! The comparison of bits.
+
+use std::fmt::Debug;
+
+use crate::POISON;
+
+/// Panics at the first element that differs in any bit.
+#[track_caller]
+pub fn assert_same_bits(actual: &[f32], expected: &[f32], context: impl Debug) {
+    assert_eq!(actual.len(), expected.len(), "lengths differ: {context:?}");
+    let differs = |&i: &usize| actual[i].to_bits() != expected[i].to_bits();
+    if let Some(first) = (0..actual.len()).find(differs) {
+        let (count, len) = ((0..actual.len()).filter(differs).count(), actual.len());
+        let (actual, expected) = (actual[first], expected[first]);
+        panic!(
+            "{count} of {len} elements differ; element {first} is {actual:e} ({:#010x}) and not \
+             {expected:e} ({:#010x}): {context:?}",
+            actual.to_bits(),
+            expected.to_bits(),
+        );
+    }
+}
+
+/// Panics if an element has been written.
+#[track_caller]
+pub fn assert_poisoned(values: &[f32], context: impl Debug) {
+    assert_same_bits(values, &vec![POISON; values.len()], context);
+}
