@@ -34,6 +34,7 @@ pub mod delta;
 mod digest;
 pub mod experts;
 pub mod linear;
+pub mod recurrent;
 mod rng;
 pub mod rows;
 
