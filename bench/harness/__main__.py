@@ -13,15 +13,15 @@ def measure(options: Options) -> int:
     os.environ.setdefault("TRITON_CACHE_DIR", str(options.cache.resolve() / "triton"))
     # Imported late, because torch takes seconds to load and `--help` does not need it.
     from harness.session import Session
-    from harness.workloads import memory, round_trip, step
+    from harness.workloads import layers, linear, memory, ops, round_trip, step
 
     session = Session(options)
     machine = session.describe()
     report.print_machine(machine)
     tables: list[report.Table] = []
     try:
-        for workload in (step.run, round_trip.run, memory.run):
-            for table in workload(session):
+        for workload in (step, linear, layers, ops, round_trip, memory):
+            for table in workload.run(session):
                 if table.rows:
                     report.print_table(table)
                     tables.append(table)

@@ -16,7 +16,7 @@ from typing import Literal
 
 import torch
 
-from harness.errors import CheckError
+from harness.accuracy import relative_errors, worst_within
 
 TAPS = 4
 NORM_EPS = 1e-5
@@ -102,14 +102,14 @@ class Problem:
             self.output.fill_(math.nan)
             step()
             output = torch.stack(subject.outputs()) if subject.outputs else self.output
-            output_errors.append(_errors(output, expected))
+            output_errors.append(relative_errors(output, expected))
         state_errors = [
-            _errors(subject.state(layer, row).to(expected.device), expected)
+            relative_errors(subject.state(layer, row).to(expected.device), expected)
             for (layer, row), expected in self._expected_states.items()
         ]
         return {
-            "output_error": _within("output", output_errors, subject.output_tolerance),
-            "state_error": _within("state", state_errors, subject.state_tolerance),
+            "output_error": worst_within("output", output_errors, subject.output_tolerance),
+            "state_error": worst_within("state", state_errors, subject.state_tolerance),
         }
 
     def _load(self, token: int) -> None:
@@ -152,16 +152,3 @@ class Problem:
             outputs.append(o * self.norm_weight.double()[:, None, None] * gate)
         ends = itertools.product({0, layers - 1}, {0, shape.batch - 1})
         return outputs, {end: state[end].clone() for end in ends}
-
-
-def _errors(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """The relative L2 error at each first index, so that one wrong layer or head shows."""
-    difference = actual.double().reshape(expected.shape) - expected
-    return (difference.square().flatten(1).sum(1) / expected.square().flatten(1).sum(1)).sqrt()
-
-
-def _within(what: str, errors: list[torch.Tensor], tolerance: float) -> float:
-    worst = float(torch.cat(errors).max())
-    if not worst <= tolerance:  # True for NaN too.
-        raise CheckError(f"the {what} is off by {worst:.1e}, and {tolerance:.0e} is allowed")
-    return worst

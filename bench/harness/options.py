@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-SECTIONS = ("step", "sms", "shapes", "round-trip", "memory")
-CONTENDERS = ("ours", "floor", "sglang", "fla")
+SECTIONS = ("step", "sms", "shapes", "round-trip", "memory", "linear", "layers", "ops")
+CONTENDERS = ("ours", "floor", "sglang", "fla", "pytorch")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def parse() -> Options:
         nargs="+",
         metavar="GLOB",
         default=["*"],
-        help="the rows to measure, such as kda-1x32 or 'gdn-*' (default: all)",
+        help="the rows to measure, such as kda-1x32, 'gdn-*' or '*-sms' (default: all)",
     )
     add(
         "--contenders",
@@ -75,7 +75,13 @@ def parse() -> Options:
         metavar="N",
         help="time our newest kernels up to each sm_N, or up to 'any' (default: 87 any)",
     )
-    add("--sms", type=_count, default=8, metavar="N", help="SMs in the sms section (default: 8)")
+    add(
+        "--sms",
+        type=_count,
+        default=8,
+        metavar="N",
+        help="SMs for the tables of rates (default: 8)",
+    )
     add("--replays", type=_count, default=25, metavar="N", help="samples per time (default: 25)")
     add(
         "--cache",

@@ -10,7 +10,13 @@ from pathlib import Path
 
 from harness.errors import printable
 
+TIMES = "µs (median ± half the quartile range)"
 _STARTED_S = time.monotonic()
+
+
+def rates(sms: int) -> str:
+    """The end of the title of a table of rates."""
+    return f"on {sms} SMs: bytes per clock per SM (µs, measured MHz)"
 
 
 @dataclass
@@ -45,7 +51,7 @@ class Row:
 
 @dataclass
 class Table:
-    """One section of the report."""
+    """A section of the report, or a part of one."""
 
     section: str
     title: str
@@ -77,6 +83,7 @@ def _progress(message: str) -> None:
 def print_table(table: Table) -> None:
     """Prints the table, then its errors and notes."""
     names = list(dict.fromkeys(name for row in table.rows for name in row.cells))
+    names.sort(key=lambda name: name.startswith("ours"))
     lines = [["", *names, "target" if any(row.target for row in table.rows) else ""]]
     for row in table.rows:
         lines.append([row.name, *(str(row.cells.get(name, "-")) for name in names), row.target])
@@ -95,9 +102,10 @@ def print_table(table: Table) -> None:
 
 def write_json(path: Path, machine: Mapping[str, object], tables: Sequence[Table]) -> None:
     """Writes the whole report, or leaves the old file as it was."""
-    sections = {
-        table.section: {
-            row.name: {
+    sections: dict[str, dict[str, object]] = {table.section: {} for table in tables}
+    for table in tables:
+        for row in table.rows:
+            sections[table.section][row.name] = {
                 "target": row.target or None,
                 "note": row.note,
                 **row.figures,
@@ -106,10 +114,6 @@ def write_json(path: Path, machine: Mapping[str, object], tables: Sequence[Table
                     for name, cell in row.cells.items()
                 },
             }
-            for row in table.rows
-        }
-        for table in tables
-    }
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     partial.write_text(json.dumps({"machine": machine, "sections": sections}, indent=1) + "\n")
     partial.replace(path)

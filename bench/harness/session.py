@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from harness import nvcc, timing
-from harness.contenders import floor, ours, sglang
+from harness.contenders import floor, ours, reader, sglang
 from harness.errors import SetupError
 from harness.options import Options
 
 _PACKAGES = ("torch", "triton", "fla-core", "sglang", "apache-tvm-ffi")
+_CONFINED = {"sms", "linear", "layers"}
 
 
 class Session:
@@ -21,10 +22,10 @@ class Session:
         self.options = options
         self._card = card = torch.cuda.get_device_properties(0)
         self.architecture: int = 10 * card.major + card.minor
-        if "sms" in options.sections and options.sms > card.multi_processor_count:
+        if _CONFINED.intersection(options.sections) and options.sms > card.multi_processor_count:
             raise SetupError(f"--sms is {options.sms}; the card has {card.multi_processor_count}")
 
-        builds = {"timing": timing.build, "floor": floor.build}
+        builds = {"timing": timing.build, "floor": floor.build, "reader": reader.build}
         if "sglang" in options.contenders and self.architecture >= sglang.MIN_ARCHITECTURE:
             builds["sglang"] = sglang.build
         pool = ThreadPoolExecutor()

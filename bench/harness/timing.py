@@ -2,8 +2,9 @@
 
 A model steps each of its layers once per token, and by the next token that layer has left L2. So
 a contender is captured as a CUDA graph that walks many distinct layers, each once and each with
-its own weights, state and inputs. Their state alone fills L2 at least four times. A sample is the
-time between two events around one replay, over the number of layers.
+its own weights, state and inputs. They fill L2 at least four times, save for small jobs, which
+stop at 32 layers and are cold by the flush alone. A sample is the time between two events around
+one replay, over the number of layers.
 
 Before each replay, and outside the events, L2 is flushed by writing. That leaves it full of dirty
 lines, as an earlier layer would: the write-backs that the replay inherits stand in for those that
@@ -34,7 +35,7 @@ _L2_FILLS = 4
 # Starting a graph takes microseconds of its own, which must be spread over several layers.
 _MIN_LAYERS = 8
 _HEAD_STARTS_CLOCKS = [400_000 * 4**attempt for attempt in range(5)]
-_PROBE_CLOCKS = 20_000_000
+_PROBE_CLOCKS = 8_000_000
 _CANARY_KERNELS = 128
 _CANARY_REPLAYS = 5
 
@@ -100,7 +101,6 @@ class Timer:
         self._flush = torch.empty(_L2_FILLS * l2_bytes // 4, dtype=torch.int32, device="cuda")
         self._start = torch.cuda.Event(enable_timing=True)
         self._end = torch.cuda.Event(enable_timing=True)
-        self._side_stream = torch.cuda.Stream()
         pieces = self._flush[: _CANARY_KERNELS * 1024].view(_CANARY_KERNELS, -1)
         self._canary = Walk(lambda index: pieces[index].add_(1), _CANARY_KERNELS)
         self._first_canary_us = self._canary_us()
@@ -108,6 +108,12 @@ class Timer:
     def layers_for(self, layer_bytes: int) -> int:
         """How many layers of this size a walk needs."""
         return max(_MIN_LAYERS, math.ceil(_L2_FILLS * self._l2_bytes / layer_bytes))
+
+    def copies_of(self, layer_bytes: int) -> int:
+        """How many of a walk's layers must differ. Those far larger than L2 can be met again."""
+        if layer_bytes <= 2 * self._l2_bytes:
+            return self.layers_for(max(1, layer_bytes))
+        return math.ceil(_L2_FILLS * self._l2_bytes / layer_bytes)
 
     def time(self, walks: Sequence[Walk], replays: int) -> list[Timing]:
         """Times the walks in turns."""
@@ -118,18 +124,14 @@ class Timer:
                 samples_us[index].append(self._sample_us(walks[index]))
         return [Timing.of(samples) for samples in samples_us]
 
-    def clock_mhz(self, walk: Walk, timing: Timing) -> float:
-        """The SMs' real clock under this load: a counted spin, timed while the walk replays."""
-        walk_us = timing.median_us * walk.layers
-        probe_us = _PROBE_CLOCKS / 1000  # An upper bound, for any clock from 1 GHz up.
-        for _ in range(math.ceil(probe_us / walk_us) + 1):
-            walk.replay()
-        with torch.cuda.stream(self._side_stream):
-            self._spin(_HEAD_STARTS_CLOCKS[1])
-            self._start.record()
-            self._spin(_PROBE_CLOCKS)
-            self._end.record()
-        torch.cuda.synchronize()
+    def clock_mhz(self, walk: Walk) -> float:
+        """The SMs' real clock under this load: a counted spin, timed straight after a replay."""
+        self._spin(_HEAD_STARTS_CLOCKS[1])
+        walk.replay()
+        self._start.record()
+        self._spin(_PROBE_CLOCKS)
+        self._end.record()
+        self._end.synchronize()
         return _PROBE_CLOCKS / self._elapsed_us()
 
     def launch_drift_us(self) -> float:
