@@ -10,6 +10,8 @@
 //! A head that fails first moves the ledger's `anchor`, which pins the bank that is committed now
 //! to the next attempt too. The carry then changes nothing.
 //!
+//! In a program the state of all ops lies in one bank, and blocks take the place of heads.
+//!
 //! Blocks read a ledger while others update it. That is safe: the count cannot move before the
 //! reader's own head has arrived, and the old and the new anchor name the same bank for the current
 //! attempt. The state itself needs no fence, as only a later launch reads it.
@@ -94,15 +96,21 @@ impl LedgerView {
         Ledger { progress, anchor, failures: 0 }
     }
 
+    /// Keeps the running step from committing. Only for a head that has not arrived yet.
+    #[inline(always)]
+    pub fn fail(self) {
+        let now = self.read();
+        let anchor = (now.attempts() + 1) << 1 | u64::from(now.bank());
+        if self.0.replace(ANCHOR, anchor) != anchor {
+            self.0.add(FAILURES, 1);
+        }
+    }
+
     /// Ends the work of head `index` of `count`. The step commits if all of them were `sound`.
     #[inline(always)]
     pub fn arrive(self, index: u32, count: u32, sound: bool) {
         if !sound {
-            let now = self.read();
-            let anchor = (now.attempts() + 1) << 1 | u64::from(now.bank());
-            if self.0.replace(ANCHOR, anchor) != anchor {
-                self.0.add(FAILURES, 1);
-            }
+            self.fail();
         }
         let share = if index == 0 { MAX_SHARES - (count - 1) } else { 1 };
         self.0.add(PROGRESS, share.into());

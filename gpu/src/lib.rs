@@ -8,6 +8,8 @@
 //! - `math` builds `exp`, the sigmoid and softplus from correctly rounded operations, so that they
 //!   give the same bits on every device.
 //! - [`delta`] is the fused decode step.
+//! - [`ops`] has every other op, each written against [`op`].
+//! - [`program`] is the kernel that walks a list of them.
 //! - [`commit`] makes a step happen whole or not at all, and [`report`] tells a waiting host.
 //! - [`ptx`] holds what `cargo xtask ptx` compiled from all this.
 
@@ -30,6 +32,9 @@
 pub mod commit;
 pub mod delta;
 mod math;
+pub mod op;
+pub mod ops;
+pub mod program;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod ptx;
 pub mod report;

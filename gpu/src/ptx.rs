@@ -1,7 +1,7 @@
 //! The kernels as PTX, which `cargo xtask ptx` regenerates. The driver compiles an image for any
 //! GPU of its architecture or a later one.
 
-/// The step's kernels for one architecture.
+/// One module's kernels for one architecture.
 #[derive(Clone, Copy, Debug)]
 pub struct Image {
     /// The oldest architecture that runs it: 87 for `sm_87`.
@@ -17,24 +17,58 @@ pub struct Image {
 /// Every GPU from this architecture on runs one of the images.
 pub const OLDEST_ARCHITECTURE: u32 = 72;
 
-/// Newest first: for Thor, for Orin, for Xavier.
-pub static DELTA_STEP: [Image; 3] = [
-    Image {
-        architecture: 90,
-        ptx_version: (7, 8),
-        starts_early: true,
-        text: concat!(include_str!("../ptx/delta_step.sm_90.ptx"), "\0"),
-    },
-    Image {
-        architecture: 87,
-        ptx_version: (7, 4),
-        starts_early: false,
-        text: concat!(include_str!("../ptx/delta_step.sm_87.ptx"), "\0"),
-    },
-    Image {
-        architecture: OLDEST_ARCHITECTURE,
-        ptx_version: (6, 1),
-        starts_early: false,
-        text: concat!(include_str!("../ptx/delta_step.sm_72.ptx"), "\0"),
-    },
-];
+/// Kernels that are linked and loaded together, and only if they are used.
+#[derive(Debug)]
+pub struct Module {
+    /// What its files are named after.
+    pub name: &'static str,
+    /// Below [`Self::COUNT`].
+    pub number: usize,
+    /// Newest first.
+    pub images: &'static [Image],
+}
+
+impl Module {
+    /// How many modules there are.
+    pub const COUNT: usize = 3;
+
+    /// The most images of one.
+    pub const MAX_IMAGES: usize = 3;
+}
+
+macro_rules! module {
+    ($name:literal, $number:literal, $($architecture:literal),+) => {
+        Module {
+            name: $name,
+            number: $number,
+            images: &[$(Image {
+                architecture: $architecture,
+                ptx_version: ptx_version($architecture),
+                starts_early: $architecture >= 90,
+                text: concat!(
+                    include_str!(concat!("../ptx/", $name, ".sm_", $architecture, ".ptx")),
+                    "\0"
+                ),
+            }),+],
+        }
+    };
+}
+
+/// The oldest that knows the architecture.
+const fn ptx_version(architecture: u32) -> (u32, u32) {
+    match architecture {
+        90.. => (7, 8),
+        87.. => (7, 4),
+        _ => (6, 1),
+    }
+}
+
+/// The step's own entry points: for Thor, for Orin, for Xavier.
+pub static DELTA_STEP: Module = module!("delta_step", 0, 90, 87, 72);
+
+/// The program kernel, and the ops' own entry points.
+pub static PROGRAM: Module = module!("program", 1, 87, 72);
+
+/// The backward ops.
+#[cfg(feature = "grad")]
+pub static GRAD: Module = module!("grad", 2, 72);

@@ -13,7 +13,8 @@ const SM_BITS: u32 = 10;
 pub struct Report {
     /// Counts launches from 1. Zero asks for no report.
     pub sequence: u64,
-    /// A word for each row, set to `sequence` if the row fails.
+    /// A word for each row, set to `sequence` if the row fails. A program has one more, for a
+    /// barrier that did not open.
     pub failures: Span<u64>,
     /// A [`Receipt`] for each block, written last.
     pub receipts: Span<u64>,
@@ -28,6 +29,12 @@ impl Report {
         if self.sequence != 0 {
             self.failures.publish(row, self.sequence);
         }
+    }
+
+    /// Says that a block gave up at a barrier.
+    #[inline(always)]
+    pub(crate) fn stall(&self) {
+        self.fail(self.failures.len().wrapping_sub(1));
     }
 
     /// The last thing that a block does.

@@ -108,3 +108,53 @@ impl fmt::Debug for Memory<'_> {
         f.debug_struct("Memory").field("bytes", &self.len()).finish()
     }
 }
+
+/// Values in memory that was cut off a [`Memory`]. Not a reference, for the same reason.
+pub(crate) struct Kept<T>(*mut [T]);
+
+// SAFETY: it stands for a `&mut [T]`.
+unsafe impl<T: Send> Send for Kept<T> {}
+// SAFETY: it stands for a `&mut [T]`.
+unsafe impl<T: Sync> Sync for Kept<T> {}
+
+impl<T> Deref for Kept<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the contract of `Memory::keep`.
+        unsafe { &*self.0 }
+    }
+}
+
+impl<T> DerefMut for Kept<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: the contract of `Memory::keep`.
+        unsafe { &mut *self.0 }
+    }
+}
+
+impl Memory<'_> {
+    /// The bytes that [`Self::keep`] takes for `len` values.
+    pub(crate) const fn kept_bytes<T>(len: usize) -> usize {
+        len * size_of::<T>() + align_of::<T>() - 1
+    }
+
+    /// Moves a copy of `values` to the end of the memory, which is that much shorter afterwards.
+    ///
+    /// # Safety
+    ///
+    /// The result is not used once `self` has been dropped.
+    pub(crate) unsafe fn keep<T: Copy>(&mut self, values: &[T]) -> Kept<T> {
+        let front = self.len() - Self::kept_bytes::<T>(values.len());
+        let start = self.bytes.cast::<u8>();
+        self.bytes = core::ptr::slice_from_raw_parts_mut(start, front);
+        // SAFETY: the values fit behind `front` however it is aligned, and `self` no longer reaches
+        // them.
+        unsafe {
+            let to =
+                start.add(front).map_addr(|it| it.next_multiple_of(align_of::<T>())).cast::<T>();
+            to.copy_from_nonoverlapping(values.as_ptr(), values.len());
+            Kept(core::ptr::slice_from_raw_parts_mut(to, values.len()))
+        }
+    }
+}

@@ -2,13 +2,13 @@
 
 /// What does not fit is left out.
 pub(crate) struct ConstText {
-    bytes: [u8; 96],
+    bytes: [u8; 192],
     len: usize,
 }
 
 impl ConstText {
     pub const fn new(text: &str) -> Self {
-        Self { bytes: [0; 96], len: 0 }.then(text)
+        Self { bytes: [0; 192], len: 0 }.then(text)
     }
 
     pub const fn then(mut self, text: &str) -> Self {
@@ -18,6 +18,11 @@ impl ConstText {
             i += 1;
         }
         self
+    }
+
+    /// In backticks.
+    pub const fn name(self, name: &str) -> Self {
+        self.byte(b'`').then(name).byte(b'`')
     }
 
     pub const fn number(self, number: usize) -> Self {

@@ -3,6 +3,7 @@
 use core::fmt;
 
 use crate::const_text::ConstText;
+use crate::{Dtype, Fault};
 
 /// Why a call failed.
 ///
@@ -57,6 +58,43 @@ pub enum Error {
         /// The length that it has.
         actual: usize,
     },
+
+    /// A tensor has the wrong type of element.
+    #[error("`{tensor}` is {actual:?}, but must be {expected:?}")]
+    #[non_exhaustive]
+    Dtype {
+        /// The tensor's name.
+        tensor: &'static str,
+        /// A type that fits.
+        expected: Dtype,
+        /// The type that it has.
+        actual: Dtype,
+    },
+
+    /// An op of a program, or a declaration, is mistaken.
+    #[error("`{op}` (after {index} ops): {fault}")]
+    #[non_exhaustive]
+    Op {
+        /// How many ops came before it.
+        index: usize,
+        /// The builder's method, or the name that was declared.
+        op: &'static str,
+        /// The mistake.
+        fault: Fault,
+    },
+
+    /// A program's weights were not all loaded, or a stack's experts not in order.
+    #[error("`{tensor}` has not been loaded in full; a stack's experts come in rising order")]
+    #[non_exhaustive]
+    NotLoaded {
+        /// The name of the weights.
+        tensor: &'static str,
+    },
+
+    /// A handle comes from another program's builder.
+    #[error("the handle belongs to another program")]
+    #[non_exhaustive]
+    ForeignHandle,
 
     /// A device tensor's rows overlap, or lie too far apart.
     #[error("the row stride of `{tensor}` is {stride}, but must be from {min} to {max} elements")]
@@ -162,6 +200,11 @@ pub enum Error {
         timeout_us: u64,
     },
 
+    /// A block of a program gave up waiting for the others. No slot has stepped.
+    #[error("a barrier in the program did not open in time, so every slot keeps its state")]
+    #[non_exhaustive]
+    Stalled,
+
     /// Work that timed out is still running. Try again.
     #[error("the GPU is still running work that timed out")]
     Busy,
@@ -257,9 +300,19 @@ impl Error {
             Self::Setting { what, must_be, .. } => {
                 ConstText::new(what).then(" must be ").then(must_be)
             }
+            Self::Op { index, op, fault } => fault
+                .spell(ConstText::new("").name(op).then(" (after ").number(index).then(" ops): ")),
             _ => ConstText::new("the value heads must be a multiple of the key heads"),
         };
         panic!("{}", text.as_str())
+    }
+
+    pub(crate) fn check_dtype(
+        tensor: &'static str,
+        expected: Dtype,
+        actual: Dtype,
+    ) -> Result<(), Self> {
+        if actual == expected { Ok(()) } else { Err(Self::Dtype { tensor, expected, actual }) }
     }
 
     pub(crate) fn check_length(

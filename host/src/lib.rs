@@ -60,14 +60,16 @@ mod delta;
 mod device;
 mod error;
 mod executor;
+mod program;
 mod tensor;
 
 pub use arena::{Arena, Memory};
 #[cfg(feature = "cuda")]
 pub use cuda::{CudaOptions, DeviceTensor, DeviceTensorMut, GpuInfo, StepProfile, Stream};
-pub use delta::{DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Gate, SlotStatus};
+pub use delta::{DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Gate};
 pub use device::Device;
 pub use error::{Error, Version};
-pub use executor::{Capacity, Footprint};
+pub use executor::{Capacity, Footprint, SlotStatus};
 pub use half::{bf16, f16};
+pub use program::*;
 pub use tensor::{Dtype, Element, Tensor, TensorMut};

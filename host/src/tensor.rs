@@ -1,7 +1,9 @@
-//! Borrowed slices of any of the three element types.
+//! Borrowed slices of any of the element types.
 
 use deltastep_gpu::simt;
 use half::{bf16, f16};
+
+use crate::Error;
 
 /// How the elements of a tensor are stored. Arithmetic is always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +15,8 @@ pub enum Dtype {
     Bf16,
     /// [`f16`](struct@f16).
     F16,
+    /// `u32`, for indices only.
+    U32,
 }
 
 impl Dtype {
@@ -21,9 +25,16 @@ impl Dtype {
         self.for_kernel().bytes() as usize
     }
 
+    /// Refuses indices where numbers belong.
+    pub(crate) fn check_float(self, tensor: &'static str) -> Result<(), Error> {
+        let expected = if self == Self::U32 { Self::F32 } else { self };
+        Error::check_dtype(tensor, expected, self)
+    }
+
+    /// To a kernel, an index is a float that it only moves.
     pub(crate) const fn for_kernel(self) -> simt::Dtype {
         match self {
-            Self::F32 => simt::Dtype::F32,
+            Self::F32 | Self::U32 => simt::Dtype::F32,
             Self::Bf16 => simt::Dtype::Bf16,
             Self::F16 => simt::Dtype::F16,
         }
@@ -37,7 +48,7 @@ mod sealed {
     }
 }
 
-/// A type that tensors are made of: `f32`, [`bf16`] or [`f16`](struct@f16).
+/// A type that tensors are made of: `f32`, [`bf16`], [`f16`](struct@f16), or `u32` for indices.
 pub trait Element: Copy + sealed::Sealed {
     /// Its name at run time.
     const DTYPE: Dtype;
@@ -61,7 +72,7 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 => F32, bf16 => Bf16, f16 => F16);
+elements!(f32 => F32, bf16 => Bf16, f16 => F16, u32 => U32);
 
 /// A slice to read, in row-major order. Made from a reference to an array or a slice, such as
 /// `&vector[..]`.
@@ -78,11 +89,21 @@ impl Tensor<'_> {
         self.bytes.len() / self.dtype.bytes()
     }
 
+    /// Checks that these are `len` finite numbers.
+    pub(crate) fn check_weights(&self, tensor: &'static str, len: usize) -> Result<(), Error> {
+        self.dtype.check_float(tensor)?;
+        Error::check_length(tensor, len, self.len())?;
+        match (0..len).find(|&index| !self.get(index).is_finite()) {
+            Some(index) => Err(Error::NonFiniteWeight { tensor, index }),
+            None => Ok(()),
+        }
+    }
+
     /// One element as f32, which is exact.
     pub(crate) fn get(&self, index: usize) -> f32 {
         let element = &self.bytes[index * self.dtype.bytes()..][..self.dtype.bytes()];
         match self.dtype {
-            Dtype::F32 => bytemuck::pod_read_unaligned(element),
+            Dtype::F32 | Dtype::U32 => bytemuck::pod_read_unaligned(element),
             Dtype::Bf16 => bytemuck::pod_read_unaligned::<bf16>(element).to_f32(),
             Dtype::F16 => bytemuck::pod_read_unaligned::<f16>(element).to_f32(),
         }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use deltastep_gpu::delta::Variant;
 use deltastep_gpu::ptx::Image;
 
+use crate::modules::Kernel;
 use crate::tools;
 
 /// Xavier, Orin, Hopper and Thor, each with a CUDA release that knows it.
@@ -15,11 +15,8 @@ const TARGETS: [(u32, &str); 4] = [(72, "12.9"), (87, "12.9"), (90, "13.0"), (11
 /// An SM has four register files of this size, and each warp lives in one of them.
 const REGISTERS_PER_SCHEDULER: u32 = 16_384;
 
-/// The general kernel, sized for the largest head, sits at its limit on registers.
-const MAX_GENERAL_SPILL_BYTES: u32 = 32;
-
 /// Assembles an image for every target that could be offered it.
-pub fn check(image: &Image, path: &Path) -> Result<()> {
+pub fn check(image: &Image, path: &Path, kernels: &[Kernel]) -> Result<()> {
     for (target, cuda) in TARGETS.into_iter().filter(|&(target, _)| target >= image.architecture) {
         let output = Command::new(tools::ptxas(cuda)?)
             .args(["--verbose", "--warning-as-error", &format!("--gpu-name=sm_{target}"), "-o"])
@@ -29,21 +26,19 @@ pub fn check(image: &Image, path: &Path) -> Result<()> {
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "ptxas refuses it for sm_{target}:\n{report}");
 
-        for variant in Variant::ALL {
-            let name = variant.name.to_str()?;
+        for Kernel { name, max_threads, blocks_per_sm, max_spill_bytes } in kernels {
             let (_, section) = report.split_once(&format!("'{name}'")).context("no report")?;
             let registers = number_before(section, " registers")?;
             let stack_bytes = number_before(section, " bytes stack frame")?;
             println!(
-                "sm_{} image on sm_{target:<3}  {name:<14}  {registers:>3} registers",
+                "sm_{} image on sm_{target:<3}  {name:<20}  {registers:>3} registers",
                 image.architecture
             );
-            let max_spill_bytes = if variant.is_tuned() { 0 } else { MAX_GENERAL_SPILL_BYTES };
             ensure!(
-                stack_bytes <= max_spill_bytes,
+                stack_bytes <= *max_spill_bytes,
                 "{name} spills {stack_bytes} bytes on sm_{target}"
             );
-            let warps = (variant.blocks_per_sm * variant.max_threads() / 32).div_ceil(4);
+            let warps = (blocks_per_sm * max_threads / 32).div_ceil(4);
             let limit = REGISTERS_PER_SCHEDULER / (32 * warps);
             ensure!(registers <= limit, "{name} has more than {limit} registers on sm_{target}");
         }

@@ -3,9 +3,6 @@
 use anyhow::{Result, bail, ensure};
 use deltastep_gpu::ptx::Image;
 
-/// Every program that links the step carries all of its images.
-const MAX_IMAGE_BYTES: usize = 360_000;
-
 const FORBIDDEN: [(&str, &str); 12] = [
     (".approx", "an approximation differs from the CPU's result"),
     ("div.full", "an approximation differs from the CPU's result"),
@@ -16,12 +13,12 @@ const FORBIDDEN: [(&str, &str); 12] = [
     ("mad.f32", "its rounding depends on the GPU"),
     ("trap", "a trap destroys the context that other libraries share"),
     (".local", "a register array landed in memory"),
-    (".func", "a function was not inlined"),
+    ("call.uni", "a function was not inlined"),
     (".global .align", "a constant table landed in memory"),
     (".nc", "only memory that no launch writes may bypass coherence"),
 ];
 
-pub fn check(image: &Image, text: &str) -> Result<()> {
+pub fn check(image: &Image, text: &str, max_bytes: usize) -> Result<()> {
     let (major, minor) = image.ptx_version;
     for directive in
         [format!(".version {major}.{minor}"), format!(".target sm_{}", image.architecture)]
@@ -37,7 +34,7 @@ pub fn check(image: &Image, text: &str) -> Result<()> {
             bail!("line {number}, `{line}`: {reason}");
         }
     }
-    ensure!(text.len() <= MAX_IMAGE_BYTES, "{} bytes, above {MAX_IMAGE_BYTES}", text.len());
+    ensure!(text.len() <= max_bytes, "{} bytes, above {max_bytes}", text.len());
     Ok(())
 }
 
@@ -49,11 +46,11 @@ mod tests {
 
     #[test]
     fn an_instruction_that_changes_bits_is_refused() {
-        let image = &DELTA_STEP[1];
+        let image = &DELTA_STEP.images[1];
         let text = image.text;
-        check(image, text).unwrap();
+        check(image, text, text.len()).unwrap();
         for (good, bad) in [("mul.rn.f32", "mul.f32"), ("sqrt.rn.f32", "sqrt.approx.f32")] {
-            let error = check(image, &text.replacen(good, bad, 1)).unwrap_err();
+            let error = check(image, &text.replacen(good, bad, 1), usize::MAX).unwrap_err();
             assert!(error.to_string().contains(bad), "{error}");
         }
     }

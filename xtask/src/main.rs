@@ -2,6 +2,7 @@
 
 mod assemble;
 mod lint;
+mod modules;
 mod ptx;
 mod tools;
 

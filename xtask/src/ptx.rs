@@ -1,12 +1,14 @@
 //! From the kernels' source to the committed PTX.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use deltastep_gpu::delta::Variant;
-use deltastep_gpu::ptx::{DELTA_STEP, Image};
+use deltastep_gpu::ptx::Image;
 
+use crate::modules::{self, Contents};
 use crate::{assemble, lint, tools};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
@@ -26,42 +28,47 @@ const LLVM_OPTIONS: [&str; 7] = [
 
 /// Rewrites the committed images.
 pub fn regenerate() -> Result<()> {
-    for image in &DELTA_STEP {
-        fs::write(path(image), compile(image)?)?;
-    }
-    inspect()
+    build(|path, text| Ok(fs::write(path, text)?))
 }
 
 /// Holds the committed images against the source.
 pub fn check() -> Result<()> {
-    for image in &DELTA_STEP {
-        let path = path(image);
-        let is_fresh = fs::read_to_string(&path)? == compile(image)?;
+    build(|path, text| {
+        let is_fresh = fs::read_to_string(path)? == text;
         ensure!(is_fresh, "{} is stale: run `cargo xtask ptx`", path.display());
+        Ok(())
+    })
+}
+
+/// Shows `take` the path and the fresh text of each image, and then inspects the files.
+fn build(take: impl Fn(&Path, &str) -> Result<()>) -> Result<()> {
+    let (modules, mut compiled, mut files) = (modules::all(), BTreeMap::new(), Vec::new());
+    for contents in &modules {
+        for image in contents.module.images {
+            let all = match compiled.entry(image.architecture) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(compile(image)?),
+            };
+            let name = format!("gpu/ptx/{}.sm_{}.ptx", contents.module.name, image.architecture);
+            let (path, text) = (tools::root().join(name), select(all, contents)?);
+            take(&path, &text)?;
+            files.push((contents, image, path, text));
+        }
     }
-    inspect()
+    files.iter().try_for_each(|(contents, image, path, text)| {
+        lint::check(image, text, contents.max_image_bytes)
+            .and_then(|()| assemble::check(image, path, &contents.kernels))
+            .with_context(|| path.display().to_string())
+    })
 }
 
-fn inspect() -> Result<()> {
-    for image in &DELTA_STEP {
-        let path = path(image);
-        lint::check(image, &fs::read_to_string(&path)?)
-            .and_then(|()| assemble::check(image, &path))
-            .with_context(|| path.display().to_string())?;
-    }
-    Ok(())
-}
-
-fn path(image: &Image) -> PathBuf {
-    tools::root().join(format!("gpu/ptx/delta_step.sm_{}.ptx", image.architecture))
-}
-
+/// The entry points of all modules, for an image's architecture.
 fn compile(image: &Image) -> Result<String> {
     let folder = format!("ptx/sm_{}", image.architecture);
     let options = LLVM_OPTIONS.map(|option| format!("-Cllvm-args={option}")).join(" ");
     let mut cargo = tools::cargo_with_core("rustc", TARGET, &folder)?;
     // Everything is inlined into the entry points, so the crate's assembly needs no linking.
-    let output = tools::build_folder(&folder).join("delta_step.ptx");
+    let output = tools::build_folder(&folder).join("all.ptx");
     cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings"]);
     cargo.arg(format!("--emit=asm={}", output.display()));
     cargo.env(
@@ -69,7 +76,7 @@ fn compile(image: &Image) -> Result<String> {
         format!("-Ctarget-cpu=sm_{} -Cjump-tables=no {options}", image.architecture),
     );
     tools::run(&mut cargo)?;
-    with_launch_bounds(tidy(&fs::read_to_string(output)?))
+    Ok(tidy(&fs::read_to_string(output)?))
 }
 
 /// Drops comments and padding, which every program that links the kernels would carry.
@@ -79,21 +86,35 @@ fn tidy(ptx: &str) -> String {
         let code = line.split("//").next().unwrap_or_default();
         let words: Vec<_> = code.split_whitespace().collect();
         if !words.is_empty() {
-            text += &words.join(" ").replace(", ", ",").replace("$L__BB", "$");
+            text += &shorten_label(words.join(" ").replace(", ", ","));
             text.push('\n');
         }
     }
     text
 }
 
-/// Tells `ptxas` how many registers a thread may take, which Rust has no attribute for.
-fn with_launch_bounds(mut ptx: String) -> Result<String> {
-    for variant in Variant::ALL {
-        let name = variant.name.to_str()?;
-        let entry = ptx.find(&format!(".entry {name}(")).with_context(|| format!("no {name}"))?;
-        let body = entry + ptx[entry..].find('{').with_context(|| format!("{name} has no body"))?;
-        let (threads, blocks) = (variant.max_threads(), variant.blocks_per_sm);
-        ptx.insert_str(body, &format!(".maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n"));
+/// A label holds its function's number, which an entry point of another module would change.
+fn shorten_label(line: String) -> String {
+    let parts =
+        line.split_once("$L__BB").and_then(|(front, rest)| Some((front, rest.split_once('_')?.1)));
+    parts.map_or(line.clone(), |(front, block)| format!("{front}$B{block}"))
+}
+
+/// One module's entry points out of `all`. It tells `ptxas` how many registers a thread may take,
+/// which Rust has no attribute for.
+fn select(all: &str, contents: &Contents) -> Result<String> {
+    let mut items = all.split(".visible ");
+    let mut ptx = items.next().unwrap_or_default().to_owned();
+    for kernel in &contents.kernels {
+        let start = format!(".entry {}(", kernel.name);
+        let entry = items
+            .clone()
+            .find(|item| item.starts_with(&start))
+            .with_context(|| format!("no {start}"))?;
+        let (head, body) = entry.split_once('{').with_context(|| format!("{start} has no body"))?;
+        let (threads, blocks) = (kernel.max_threads, kernel.blocks_per_sm);
+        ptx +=
+            &format!(".visible {head}.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n{{{body}");
     }
     Ok(ptx)
 }

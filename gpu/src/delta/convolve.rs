@@ -58,7 +58,7 @@ impl<'j> Channels<'j> {
 
     #[inline(always)]
     fn input(&self) -> Elements {
-        self.jobs.head_in(&self.jobs.qkv.get(self.part), self.job.row, self.head, self.strip.len)
+        self.jobs.head_in(&self.jobs.qkv(self.part), self.job.row, self.head, self.strip.len)
     }
 
     #[inline(always)]
@@ -67,17 +67,24 @@ impl<'j> Channels<'j> {
         self.jobs.params.weights.part(self.strip.weights, len)
     }
 
+    /// The window before this token, if `bank` is the committed one.
     #[inline(always)]
     fn window(&self, bank: u32) -> Span<f32> {
-        let len = (self.jobs.layout.taps - 1) * self.strip.width;
-        self.jobs.bank(2 * self.job.slot + bank).part(self.strip.window, len)
+        self.window_in(self.jobs.source(2 * self.job.slot + bank))
     }
 
-    /// Of the jobs that share a key head, the first keeps the windows of q and k.
+    #[inline(always)]
+    fn window_in(&self, bank: Span<f32>) -> Span<f32> {
+        bank.part(self.strip.window, (self.jobs.layout.taps - 1) * self.strip.width)
+    }
+
+    /// Of the jobs that share a key head, the last keeps the windows of q and k. So a block that
+    /// has all of them can update a window in place.
     #[inline(always)]
     fn owns_window(&self) -> bool {
         let layout = &self.jobs.layout;
-        self.part == 2 || self.head * layout.value_heads == self.job.head * layout.key_heads
+        self.part == 2
+            || (self.head + 1) * layout.value_heads == (self.job.head + 1) * layout.key_heads
     }
 
     #[inline(always)]
@@ -171,7 +178,7 @@ impl Prepare for Convolve {
         // Last, because these stores queue behind the state's loads, and the warp with them.
         let channels = Channels::new(jobs, turn, part);
         if jobs.stores_windows() && channels.owns_window() {
-            let window = channels.window(loaded.bank ^ 1);
+            let window = channels.window_in(jobs.spare(2 * channels.job.slot + loaded.bank));
             for age in 1..MAX_TAPS {
                 if age < jobs.layout.taps {
                     channels.plane(window, age - 1, start).store(inputs[age as usize - 1]);

@@ -1,6 +1,6 @@
 //! The end of a job: o, its gated RMS norm, and the job's share of the commit.
 
-use super::job::{Job, Jobs};
+use super::job::{Job, Jobs, Launch};
 use super::stage::Stage;
 use super::{DEPTH, MAX_VALUE_DIM};
 use crate::simt::{Crew, F32, Mask, PASS, Quad, passes, sqrt};
@@ -43,10 +43,18 @@ impl Crew for FinishCrew<'_> {
             if !is_sound {
                 jobs.params.report.fail(pending.job.row);
             }
-            let (share, shares) = jobs.share(pending.job);
-            jobs.ledger(pending.job).arrive(share, shares, is_sound);
+            let (ledger, (share, shares)) = (jobs.ledger(pending.job), jobs.share(pending.job));
+            let commits = matches!(jobs.launch, Launch::Own { .. });
+            if commits {
+                ledger.arrive(share, shares, is_sound);
+            } else if !is_sound {
+                ledger.fail();
+            }
             if turn + 1 == count {
-                return jobs.params.report.sign(jobs.block, jobs.sm);
+                if commits {
+                    jobs.params.report.sign(jobs.block, jobs.sm);
+                }
+                return;
             }
         }
         if let Some(turn) = phase.checked_sub(1) {

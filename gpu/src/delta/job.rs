@@ -1,10 +1,12 @@
 //! Which heads a block works on, and where each one's data lies.
 
 use core::mem::offset_of;
+use core::ops::Range;
 
 use super::stage::Stage;
 use super::{DEPTH, Layout, Params, Variant};
 use crate::commit::{Ledger, LedgerView};
+use crate::op::Context;
 use crate::simt::{Block, Elements, Shared, Span, Table, Tensor};
 
 /// The jobs of one block, in the order of its turns.
@@ -18,7 +20,7 @@ pub(super) struct Jobs<'p> {
     pub landings: u32,
     pub block: u32,
     pub sm: u32,
-    pub qkv: Table<Tensor>,
+    pub launch: Launch<'p>,
     slots: Table<u16>,
     is_tuned: bool,
     first: u32,
@@ -26,6 +28,15 @@ pub(super) struct Jobs<'p> {
     writer: u32,
     /// The stages, and then the landings.
     shared: Shared,
+}
+
+/// What the jobs are part of. On the GPU the kind is a constant.
+#[derive(Clone, Copy)]
+pub(super) enum Launch<'p> {
+    /// The step's own launch, which they commit.
+    Own { qkv: Table<Tensor> },
+    /// One token of a program. Tokens after the first find their state in the spare bank.
+    Program { cx: &'p Context<'p>, token: u32, jobs: u32 },
 }
 
 /// One value head of one row of the batch.
@@ -64,7 +75,7 @@ impl<'p> Jobs<'p> {
             landings: variant.landings,
             block: block.index(),
             sm: block.sm(),
-            qkv: block.table(offset_of!(Params, qkv), &params.qkv),
+            launch: Launch::Own { qkv: block.table(offset_of!(Params, qkv), &params.qkv) },
             slots: block.table(offset_of!(Params, slots), &params.slots),
             is_tuned: variant.is_tuned(),
             first: block.index() - writer * params.split.stride,
@@ -73,9 +84,47 @@ impl<'p> Jobs<'p> {
         }
     }
 
+    /// One token of these `jobs`, which are at least one.
+    #[inline(always)]
+    pub fn in_program(
+        cx: &'p Context,
+        params: &'p Params,
+        variant: Variant,
+        jobs: Range<u32>,
+        token: u32,
+    ) -> Self {
+        let layout = variant.specialise(params.layout);
+        Self {
+            params,
+            layout,
+            state_warps: variant.state_warps(&layout),
+            landings: variant.landings,
+            block: cx.block.index(),
+            sm: cx.block.sm(),
+            launch: Launch::Program { cx, token, jobs: jobs.end - jobs.start },
+            slots: cx.slots,
+            is_tuned: variant.is_tuned(),
+            first: jobs.start,
+            writer: 0,
+            shared: cx.shared.part(0, variant.shared_bytes(&layout) / 4),
+        }
+    }
+
+    /// The raw q (`part` 0), k (1) or v (2).
+    #[inline(always)]
+    pub fn qkv(&self, part: u32) -> Tensor {
+        match self.launch {
+            Launch::Own { qkv } => qkv.get(part),
+            Launch::Program { cx, token, .. } => cx.operand(part).every(cx.tokens(), token),
+        }
+    }
+
     /// At least one, since no more blocks take turns than there are jobs.
     #[inline(always)]
     pub fn count(&self) -> u32 {
+        if let Launch::Program { jobs, .. } = self.launch {
+            return jobs;
+        }
         let last_job = self.params.rows * self.layout.value_heads - 1;
         self.params.split.per_stride.divide(last_job - self.first) + 1
     }
@@ -129,16 +178,34 @@ impl<'p> Jobs<'p> {
         LedgerView::of(self.params.ledgers, job.slot)
     }
 
+    /// The bank with the state before this token, given the `committed` one.
     #[inline(always)]
-    pub fn bank(&self, bank: u32) -> Span<f32> {
-        let len = self.params.bank_len;
-        self.params.banks.part(u64::from(bank) * u64::from(len), len)
+    pub fn source(&self, committed: u32) -> Span<f32> {
+        self.bank(committed ^ u32::from(matches!(self.launch, Launch::Program { token: 1.., .. })))
+    }
+
+    /// The bank for the state after it.
+    #[inline(always)]
+    pub fn spare(&self, committed: u32) -> Span<f32> {
+        self.bank(committed ^ 1)
     }
 
     #[inline(always)]
+    fn bank(&self, bank: u32) -> Span<f32> {
+        let start = u64::from(bank) * u64::from(self.params.bank_len);
+        self.params.banks.part(start, self.layout.bank_len())
+    }
+
+    /// A tile of the state before this token.
+    #[inline(always)]
     pub fn tile(&self, place: Place, tile: u32) -> Span<f32> {
+        self.tile_in(self.source(place.bank), place.head, tile)
+    }
+
+    #[inline(always)]
+    pub fn tile_in(&self, bank: Span<f32>, head: u32, tile: u32) -> Span<f32> {
         let len = self.layout.tile_len();
-        self.bank(place.bank).part((place.head * self.layout.tiles() + tile) * len, len)
+        bank.part((head * self.layout.tiles() + tile) * len, len)
     }
 
     #[inline(always)]

@@ -43,6 +43,7 @@ mod finish;
 mod gates;
 mod job;
 mod layout;
+mod op;
 mod params;
 mod prepare;
 mod stage;
@@ -50,14 +51,15 @@ mod update;
 mod variants;
 
 pub use layout::{Layout, MAX_KEY_DIM, MAX_TAPS, MAX_VALUE_DIM, Strip};
+pub use op::Step;
 pub use params::{Decay, Divisor, Gate, MAX_BATCH, Params, Rule, Split};
 pub use variants::Variant;
 
-use crate::simt::Block;
+use crate::simt::{Block, Crew, Work};
 use convolve::Convolve;
 use finish::FinishCrew;
 use gates::{Decays, Gains};
-use job::Jobs;
+use job::{Jobs, Launch};
 use prepare::PrepareCrew;
 use update::StateCrew;
 
@@ -67,16 +69,36 @@ const VECTOR_WARPS: u32 = 6;
 /// Phases for which a job holds its shared memory.
 const DEPTH: u32 = 3;
 
-/// Runs one block's jobs. On the GPU `variant` is a constant, and the compiler specialises on it.
-#[inline(always)]
-fn run(block: &mut Block, params: &Params, variant: Variant) {
-    let jobs = Jobs::new(block, params, variant);
-    // Warps branch off in this order, so those that everything waits for come first.
-    let rest = (FinishCrew(jobs), (PrepareCrew(jobs, Gains), (PrepareCrew(jobs, Decays), ())));
-    block.phases(jobs.count() + DEPTH - 1, (StateCrew(jobs), (PrepareCrew(jobs, Convolve), rest)));
+impl Work<Block> for Jobs<'_> {
+    #[inline(always)]
+    fn work(&self, block: &Block) {
+        let jobs = *self;
+        // Warps branch off in this order, so those that everything waits for come first.
+        let rest = (PrepareCrew(jobs, Gains), (PrepareCrew(jobs, Decays), (Idle(jobs), ())));
+        let crews = (StateCrew(jobs), (PrepareCrew(jobs, Convolve), (FinishCrew(jobs), rest)));
+        block.phases(jobs.count() + DEPTH - 1, crews);
+    }
 }
 
-/// What the crews of `run` keep between phases on the CPU executor.
+/// The warps of a program's block that the step has no use for. They only pass the barriers.
+struct Idle<'p>(Jobs<'p>);
+
+impl Crew for Idle<'_> {
+    type Registers = ();
+
+    #[inline(always)]
+    fn warps(&self) -> u32 {
+        if matches!(self.0.launch, Launch::Own { .. }) { 0 } else { crate::op::MAX_WARPS }
+    }
+
+    #[inline(always)]
+    fn start(&self, _warp: u32) {}
+
+    #[inline(always)]
+    fn phase(&self, _phase: u32, _warp: u32, (): &mut ()) {}
+}
+
+/// What the crews keep between phases on the CPU executor.
 #[cfg(not(target_arch = "nvptx64"))]
 const fn register_bytes(state_warps: u32) -> usize {
     use crate::simt::register_bytes;

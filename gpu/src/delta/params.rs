@@ -117,7 +117,7 @@ pub struct Params {
     pub layout: Layout,
     /// Rows in the batch, at least one.
     pub rows: u32,
-    /// [`Layout::bank_len`], which would take the kernel too long to work out.
+    /// Floats from one bank to the next: [`Layout::bank_len`], or more in a program.
     pub bank_len: u32,
     /// Divides by the number of value heads.
     pub per_row: Divisor,

@@ -76,7 +76,7 @@ impl Crew for StateCrew<'_> {
         let (stage, tiles) = (jobs.stage(turn), jobs.layout.tiles());
         let (q, k) = (own_rows(jobs, stage.qkv(0)), own_rows(jobs, stage.qkv(1)));
         let decay = own_rows(jobs, stage.decay());
-        let spare = Place { bank: place.bank ^ 1, head: place.head };
+        let (spare, head) = (jobs.spare(place.bank), place.head);
         let (mut first, per_round) = (own, jobs.state_warps * jobs.landings);
         loop {
             // In a tuned kernel one round takes all tiles, and the first test removes the loop.
@@ -97,7 +97,8 @@ impl Crew for StateCrew<'_> {
                 let sum = decay_and_sum(jobs, &mut tile, &decay, &q, &k);
                 store_sums(jobs, &stage, index, sum);
                 if jobs.stores_state(warp) {
-                    write(jobs, &tile, &k, correction(&stage, index, sum), jobs.tile(spare, index));
+                    let u = correction(&stage, index, sum);
+                    write(jobs, &tile, &k, u, jobs.tile_in(spare, head, index));
                 }
                 if !COPIES_IN_BACKGROUND && has_next {
                     landing.start_copy(jobs.tile(*place, next_first + i));
@@ -147,18 +148,10 @@ fn decay_and_sum(jobs: &Jobs, tile: &mut Tile, decay: &Rows, q: &Rows, k: &Rows)
     // and hands its partner the other half, which takes 8 shuffles in place of 32.
     let mut four = along_k.0;
     for i in 0..4 {
-        four[i] = join(along_k.0[i], along_q.0[i], 2);
+        four[i] = along_k.0[i].join(along_q.0[i], 2);
     }
-    let one = join(join(four[0], four[2], 4), join(four[1], four[3], 4), 8);
+    let one = four[0].join(four[2], 4).join(four[1].join(four[3], 4), 8);
     one + one.swap(16)
-}
-
-/// Of two lanes that are `distance` apart, the lower ends with their sum of `lower`, and the upper
-/// with their sum of `upper`.
-#[inline(always)]
-fn join(lower: F32, upper: F32, distance: u32) -> F32 {
-    let is_lower = (lane() & distance).less_than(1);
-    is_lower.select(lower, upper) + is_lower.select(upper, lower).swap(distance)
 }
 
 #[inline(always)]

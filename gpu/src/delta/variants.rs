@@ -5,11 +5,10 @@
 
 use core::ffi::CStr;
 
+use super::job::Jobs;
 use super::stage::Stage;
-use super::{DEPTH, Layout, MAX_KEY_DIM, MAX_VALUE_DIM, Params, VECTOR_WARPS, run};
-use crate::simt::{Block, Kernel, WARP, entry_point};
-#[cfg(not(target_arch = "nvptx64"))]
-use crate::simt::{CpuLaunch, run_on_cpu};
+use super::{DEPTH, Layout, MAX_KEY_DIM, MAX_VALUE_DIM, Params, VECTOR_WARPS};
+use crate::simt::{Block, Kernel, WARP, entry_point, perform};
 
 /// One entry point.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +27,7 @@ pub struct Variant {
 impl Variant {
     /// A whole head of 64 KiB is in flight. A warp for each tile would be as quick for one job, but
     /// in a long run they crowd out the warps that prepare the next.
-    const HEAD_128: Self = Self {
+    pub(super) const HEAD_128: Self = Self {
         name: c"delta_step_128",
         blocks_per_sm: 1,
         head_dim: 128,
@@ -116,38 +115,26 @@ impl Variant {
         if self.is_tuned() { Layout { key_dim, value_dim, taps, ..layout } } else { layout }
     }
 
-    /// The workspace that [`Self::run_on_cpu`] needs.
+    /// What a block keeps between phases on the CPU executor.
     #[cfg(not(target_arch = "nvptx64"))]
-    pub const fn workspace_bytes(&self, layout: &Layout) -> usize {
-        let register_bytes = super::register_bytes(self.state_warps(layout));
-        crate::simt::workspace_bytes(self.shared_bytes(layout), register_bytes)
-    }
-
-    /// Runs a launch on the CPU executor, where one copy of the code serves all variants.
-    ///
-    /// # Safety
-    ///
-    /// As for [`run_on_cpu`].
-    #[cfg(not(target_arch = "nvptx64"))]
-    #[allow(unsafe_code)]
-    pub unsafe fn run_on_cpu(&self, params: &Params, launch: CpuLaunch, workspace: &mut [u8]) {
-        // SAFETY: the caller's contract.
-        unsafe { run_on_cpu(self, params, launch, workspace) }
+    pub const fn register_bytes(&self, layout: &Layout) -> usize {
+        super::register_bytes(self.state_warps(layout))
     }
 }
 
+/// On the GPU the variant is a constant. On the CPU one copy of the code serves all of them.
 impl Kernel for Variant {
     type Params = Params;
 
-    #[inline(always)]
-    fn run(&self, block: &mut Block, params: &Params) {
-        run(block, params, *self);
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    fn run(&self, block: &Block, params: &Params) {
+        perform(&Jobs::new(block, params, *self), block);
     }
 }
 
-entry_point!(delta_step_128, Variant::HEAD_128, Params);
-entry_point!(delta_step_64, Variant::HEAD_64, Params);
-entry_point!(delta_step_any, Variant::GENERAL, Params);
+entry_point!(delta_step_128, |block, params: &Params| Variant::HEAD_128.run(block, params));
+entry_point!(delta_step_64, |block, params: &Params| Variant::HEAD_64.run(block, params));
+entry_point!(delta_step_any, |block, params: &Params| Variant::GENERAL.run(block, params));
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,6 @@
 //! Values with one element for each lane of a warp.
 
-use core::ops::{Add, BitAnd, BitAndAssign, Mul, Neg, Shl, Shr, Sub};
+use core::ops::{Add, BitAnd, BitAndAssign, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
 
 use super::WARP;
 use super::target::{self, WIDTH};
@@ -54,6 +54,23 @@ impl<T: Copy + PartialOrd> Lanes<T> {
     #[inline(always)]
     pub fn less_than(self, other: impl Into<Self>) -> Mask {
         Mask(self.zip(other.into(), |a, b| if a < b { u32::MAX } else { 0 }))
+    }
+
+    #[inline(always)]
+    pub fn equals(self, other: impl Into<Self>) -> Mask {
+        Mask(self.zip(other.into(), |a, b| if a == b { u32::MAX } else { 0 }))
+    }
+
+    /// The smaller of the two. A NaN in `self` is passed on.
+    #[inline(always)]
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        self.zip(other.into(), |a, b| if b < a { b } else { a })
+    }
+
+    /// The larger of the two. A NaN in `self` is passed on.
+    #[inline(always)]
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        self.zip(other.into(), |a, b| if a < b { b } else { a })
     }
 }
 
@@ -113,10 +130,39 @@ impl F32 {
         self.uniform()
     }
 
+    /// Of two lanes that are `distance` apart, the lower ends with their sum of `self`, and the upper
+    /// with their sum of `upper`: one level of two trees, for one shuffle.
+    #[inline(always)]
+    pub fn join(self, upper: Self, distance: u32) -> Self {
+        let is_lower = (lane() & distance).less_than(1);
+        is_lower.select(self, upper) + is_lower.select(upper, self).swap(distance)
+    }
+
     /// The value, if all lanes hold the same one.
     #[inline(always)]
     pub fn uniform(self) -> f32 {
         self.0[0]
+    }
+}
+
+impl U32 {
+    /// The nearest float, with the bits read as a signed number.
+    #[inline(always)]
+    pub fn signed_to_f32(self) -> F32 {
+        self.map(|bits| bits as i32 as f32)
+    }
+
+    /// Adds the products of the four unsigned bytes of `bytes` with the four signed halves of
+    /// `halves`, lowest first.
+    #[inline(always)]
+    pub fn add_products(self, bytes: Self, halves: [Self; 2]) -> Self {
+        target::add_products(self, bytes, halves)
+    }
+
+    /// The value of one lane.
+    #[inline(always)]
+    pub fn in_lane(self, source: u32) -> u32 {
+        F32::from_bits(self).of_lane(source.into()).uniform().to_bits()
     }
 }
 
@@ -142,6 +188,12 @@ impl Mask {
     #[inline(always)]
     pub fn all(self) -> bool {
         target::all(self)
+    }
+
+    /// Bit i is set if the condition holds in lane i.
+    #[inline(always)]
+    pub fn bits(self) -> u32 {
+        target::ballot(self)
     }
 
     #[inline(always)]
@@ -193,6 +245,8 @@ lanewise! {
     Add::add for f32 = Add::add;
     Sub::sub for f32 = Sub::sub;
     Mul::mul for f32 = Mul::mul;
+    Div::div for f32 = Div::div;
+    BitOr::bitor for u32 = BitOr::bitor;
     Add::add for u32 = u32::wrapping_add;
     Mul::mul for u32 = u32::wrapping_mul;
     BitAnd::bitand for u32 = BitAnd::bitand;

@@ -49,6 +49,19 @@ impl<T: Copy> Span<T> {
         Self::new(self.address + start * size_of::<T>() as u64, len.into())
     }
 
+    /// At most `len` elements, from `start` on.
+    #[inline(always)]
+    pub(crate) fn up_to(self, start: u64, len: u64) -> Self {
+        target::check_bounds(start, 0, self.len);
+        Self::new(self.address + start * size_of::<T>() as u64, len.min(self.len - start))
+    }
+
+    /// The same memory, as elements of another type.
+    #[inline(always)]
+    pub(crate) fn cast<U: Copy>(self) -> Span<U> {
+        Span::new(self.address, self.bytes() / size_of::<U>() as u64)
+    }
+
     /// The address of one element.
     #[inline(always)]
     pub(super) fn address_of(self, index: u32) -> u64 {
@@ -70,7 +83,13 @@ impl<T: Copy> Span<T> {
     /// Starts moving the view into the L2 cache.
     #[inline(always)]
     pub(crate) fn prefetch(self) {
-        target::prefetch(self.address, self.bytes() as u32);
+        self.prefetch_among(0, 1);
+    }
+
+    /// The part of `prefetch` that falls to one of `warps` warps.
+    #[inline(always)]
+    pub(crate) fn prefetch_among(self, warp: u32, warps: u32) {
+        target::prefetch(self.address, self.bytes() as u32, warp, warps);
     }
 }
 
@@ -125,6 +144,21 @@ impl Span<u64> {
         unsafe { target::atomic_add(self.address_of(index), amount) }
     }
 
+    /// Adds atomically. A block that acquires the sum may then read all that this warp wrote before,
+    /// and all that the block wrote in earlier phases.
+    #[inline(always)]
+    pub(crate) fn release(self, index: u32, amount: u64) {
+        // SAFETY: the word is inside the view.
+        unsafe { target::release_add(self.address_of(index), amount) }
+    }
+
+    /// Reads a word that other blocks `release`.
+    #[inline(always)]
+    pub(crate) fn acquire(self, index: u32) -> u64 {
+        // SAFETY: the word is inside the view.
+        unsafe { target::acquire(self.address_of(index)) }
+    }
+
     /// Exchanges atomically.
     #[inline(always)]
     pub(crate) fn replace(self, index: u32, value: u64) -> u64 {
@@ -175,6 +209,24 @@ impl Shared {
         self.len
     }
 
+    /// What follows the first `start` floats.
+    #[inline(always)]
+    pub fn after(self, start: u32) -> Self {
+        self.part(start, self.len - start)
+    }
+
+    /// The value that the view starts with.
+    ///
+    /// # Safety
+    ///
+    /// It holds a `T`, and is not written while the reference lives.
+    #[inline(always)]
+    pub unsafe fn as_ref<'t, T>(self) -> &'t T {
+        let address = self.part(0, size_of::<T>() as u32 / 4).address;
+        // SAFETY: the caller's contract.
+        unsafe { &*core::ptr::with_exposed_provenance(target::generic_address(address)) }
+    }
+
     /// The at most 128 floats from `start` on.
     #[inline(always)]
     pub fn pass(self, start: u32) -> Self {
@@ -192,6 +244,13 @@ impl Shared {
     #[inline(always)]
     pub fn set(self, index: u32, value: f32) {
         self.part(index, 1).scatter(lane(), value.into());
+    }
+
+    /// For each lane, the float that it names, or zero past the end.
+    #[inline(always)]
+    pub fn pick(self, index: U32) -> F32 {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::pick_shared(self.address, index, index.less_than(self.len)) }
     }
 
     /// Writes each lane's value to the float that it names. No two lanes name the same one.

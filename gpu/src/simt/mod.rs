@@ -18,6 +18,7 @@ mod memory;
 mod nvptx;
 mod quad;
 mod tensor;
+mod words;
 
 #[cfg(not(target_arch = "nvptx64"))]
 use cpu as target;
@@ -25,14 +26,14 @@ use cpu as target;
 use nvptx as target;
 
 #[cfg(not(target_arch = "nvptx64"))]
-pub use cpu::{CpuLaunch, run_on_cpu, with_standard_floats};
+pub(crate) use cpu::register_bytes;
 #[cfg(not(target_arch = "nvptx64"))]
-pub(crate) use cpu::{register_bytes, workspace_bytes};
-pub(crate) use lanes::{F32, Mask, lane, sqrt};
+pub use cpu::{CpuLaunch, run_on_cpu, with_standard_floats, workspace_bytes};
+pub(crate) use lanes::{F32, Mask, U32, lane, sqrt};
 pub use memory::Span;
 pub(crate) use memory::{Shared, Table};
 pub(crate) use quad::{Quad, each};
-pub(crate) use target::{Block, COPIES_IN_BACKGROUND, STARTS_EARLY, entry_point};
+pub(crate) use target::{Block, COPIES_IN_BACKGROUND, STARTS_EARLY, entry_point, perform};
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};
 
@@ -72,7 +73,13 @@ pub trait Kernel {
     type Params;
 
     /// The work of one block.
-    fn run(&self, block: &mut Block, params: &Self::Params);
+    fn run(&self, block: &Block, params: &Self::Params);
+}
+
+/// A part of a kernel that does arithmetic. [`perform`] inlines it on the GPU. On the CPU it is a
+/// function of its own, with a copy for each set of vector instructions.
+pub(crate) trait Work<Argument> {
+    fn work(&self, argument: &Argument);
 }
 
 /// Warps of a block that have the same role.

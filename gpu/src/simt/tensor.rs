@@ -1,11 +1,11 @@
 //! The caller's inputs and outputs: rows of f32, bf16 or f16, aligned to one element only.
 
 use super::lanes::U32;
-use super::{F32, PASS, Quad, Span, lane, target};
+use super::{F32, Mask, PASS, Quad, Span, lane, target};
 
 /// How the elements of a tensor are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
+#[repr(u8)]
 pub enum Dtype {
     /// IEEE binary32.
     F32,
@@ -24,7 +24,7 @@ impl Dtype {
 
     /// The smallest magnitude that is stored as infinity.
     #[inline(always)]
-    pub(crate) fn overflow(self) -> f32 {
+    pub fn overflow(self) -> f32 {
         if self == Self::F16 {
             65520.0
         } else {
@@ -56,6 +56,14 @@ impl Tensor {
         self.row_stride.is_multiple_of(4) && self.bytes.address() & (quad_bytes - 1) == 0
     }
 
+    /// Every `step`-th row, from row `first` on.
+    #[inline(always)]
+    pub(crate) fn every(&self, step: u32, first: u32) -> Self {
+        let start = u64::from(first) * u64::from(self.row_stride) * u64::from(self.dtype.bytes());
+        let row_stride = self.row_stride.wrapping_mul(step);
+        Self { bytes: self.bytes.up_to(start, u64::MAX), row_stride, ..*self }
+    }
+
     /// `len` elements of a row, from `start` on.
     #[inline(always)]
     pub(crate) fn part(&self, row: u32, start: u32, len: u32) -> Elements {
@@ -77,6 +85,7 @@ pub(crate) struct Elements {
 
 /// Elements on their way from memory. A warp stalls at `widen` and not before, so loads that it
 /// issues in between overlap with this one.
+#[derive(Clone, Copy)]
 pub(crate) struct Loading {
     words: [U32; 4],
     /// Whether 16-bit elements lie in pairs in the first two words, and not one in each.
@@ -85,6 +94,18 @@ pub(crate) struct Loading {
 }
 
 impl Elements {
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// `len` elements from `start` on.
+    #[inline(always)]
+    pub fn part(self, start: u32, len: u32) -> Self {
+        target::check_bounds(start.into(), len.into(), self.len.into());
+        Self { address: self.address + u64::from(start * self.dtype.bytes()), len, ..self }
+    }
+
     /// Drops the code for other cases if `known`: that the run is whole, aligned groups of four.
     #[inline(always)]
     pub fn aligned_if(self, known: bool) -> Self {
@@ -94,15 +115,13 @@ impl Elements {
     /// Starts moving the run into the L2 cache.
     #[inline(always)]
     pub fn prefetch(self) {
-        target::prefetch(self.address, self.len * self.dtype.bytes());
+        target::prefetch(self.address, self.len * self.dtype.bytes(), 0, 1);
     }
 
     /// The at most 128 elements from `start` on.
     #[inline(always)]
     pub fn pass(self, start: u32) -> Self {
-        target::check_bounds(start.into(), 0, self.len.into());
-        let address = self.address + u64::from(start * self.dtype.bytes());
-        Self { address, len: (self.len - start).min(PASS), ..self }
+        self.part(start, self.len.wrapping_sub(start).min(PASS))
     }
 
     /// The first 128 elements. Those past the end are zero.
@@ -161,6 +180,14 @@ impl Elements {
                 }
             }
         }
+    }
+
+    /// `store`, which also tells whether what it stored is finite.
+    #[inline(always)]
+    #[must_use]
+    pub fn store_checked(self, value: Quad) -> Mask {
+        self.store(value);
+        value.is_within(self.dtype.overflow())
     }
 
     /// Whether each lane can move its four elements in one access.

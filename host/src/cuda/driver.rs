@@ -103,6 +103,9 @@ calls! {
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
         block_z: u32, shared_bytes: u32, stream: Handle, arguments: *const *const c_void,
         extra: usize);
+    launch_cooperative = c"cuLaunchCooperativeKernel"(
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
+        block_z: u32, shared_bytes: u32, stream: Handle, arguments: *const *const c_void);
 
     allocate = c"cuMemAlloc_v2"(address: &mut u64, bytes: usize);
     free = c"cuMemFree_v2"(address: u64);

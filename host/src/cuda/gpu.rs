@@ -1,10 +1,10 @@
-//! An open GPU: its primary context, a stream, and the kernel image that it has loaded.
+//! An open GPU: its primary context, a stream, and the kernel images that it has loaded.
 
 use core::ffi::CStr;
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use deltastep_gpu::ptx::{DELTA_STEP, Image, OLDEST_ARCHITECTURE};
+use deltastep_gpu::ptx::{Image, Module, OLDEST_ARCHITECTURE};
 
 use super::driver::{self, Driver, Handle, fetch};
 use super::{GpuInfo, Stream};
@@ -19,6 +19,7 @@ pub struct CudaOptions<'a> {
     driver: &'a CStr,
     max_architecture: u32,
     mapped_memory: bool,
+    cooperative_launch: bool,
     stream: Option<Handle>,
 }
 
@@ -31,6 +32,7 @@ impl<'a> CudaOptions<'a> {
             driver: c"libcuda.so.1",
             max_architecture: u32::MAX,
             mapped_memory: true,
+            cooperative_launch: true,
             stream: None,
         }
     }
@@ -70,6 +72,12 @@ impl<'a> CudaOptions<'a> {
     pub const fn without_mapped_memory(self) -> Self {
         Self { mapped_memory: false, ..self }
     }
+
+    /// Runs programs with a launch for each op, as on a GPU that lacks cooperative launches.
+    #[must_use]
+    pub const fn without_cooperative_launch(self) -> Self {
+        Self { cooperative_launch: false, ..self }
+    }
 }
 
 pub(crate) struct Gpu {
@@ -78,14 +86,15 @@ pub(crate) struct Gpu {
     /// All ops share it.
     pub(super) stream: Handle,
     owns_stream: bool,
-    pub(super) maps_memory: bool,
+    pub maps_memory: bool,
+    pub cooperates: bool,
     /// Set when an op was dropped with work still running, which needs the context to stay.
     pub(super) has_leaked: AtomicBool,
     device: i32,
     context: Handle,
     architecture: u32,
-    /// The module of each image, or zero. An image is loaded when an op first needs it.
-    modules: [AtomicUsize; DELTA_STEP.len()],
+    /// The handle of each image of each module, or zero. One is loaded when an op first needs it.
+    modules: [[AtomicUsize; Module::MAX_IMAGES]; Module::COUNT],
 }
 
 impl Gpu {
@@ -113,6 +122,7 @@ impl Gpu {
             stream: options.stream.unwrap_or_default(),
             owns_stream: false,
             maps_memory: info.mapped_memory && options.mapped_memory,
+            cooperates: info.cooperative_launch && options.cooperative_launch,
             has_leaked: AtomicBool::new(false),
             modules: Default::default(),
             info,
@@ -144,10 +154,14 @@ impl Gpu {
         Ok(Current { driver: &self.driver, pushed, _this_thread: PhantomData })
     }
 
-    /// The newest image that this GPU runs and its driver accepts, as a loaded module.
-    pub(super) fn module(&self, driver: &Current<'_>) -> Result<(Handle, &'static Image), Error> {
+    /// The newest image of a module that this GPU runs and its driver accepts, loaded.
+    pub(super) fn module(
+        &self,
+        driver: &Current<'_>,
+        module: &'static Module,
+    ) -> Result<(Handle, &'static Image), Error> {
         let offered = || {
-            let images = DELTA_STEP.iter().zip(&self.modules);
+            let images = module.images.iter().zip(&self.modules[module.number]);
             images.filter(|(image, _)| image.architecture <= self.architecture)
         };
         for (image, module) in offered() {
@@ -192,7 +206,7 @@ impl Drop for Gpu {
                 if self.owns_stream {
                     let _ = driver.destroy_stream(self.stream);
                 }
-                for module in &self.modules {
+                for module in self.modules.as_flattened() {
                     if let module @ 1.. = module.load(Ordering::Acquire) {
                         let _ = driver.unload_module(Handle(module));
                     }

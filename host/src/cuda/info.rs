@@ -25,7 +25,7 @@ const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: i32 = 97;
 pub struct GpuInfo {
     name: heapless::String<NAME_BYTES>,
     /// The most shared memory that a block can ask for.
-    pub(super) shared_bytes: u32,
+    pub(crate) shared_bytes: u32,
     /// Its number.
     pub ordinal: usize,
     /// Its compute capability: 87 for 8.7.

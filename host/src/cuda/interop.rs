@@ -22,7 +22,7 @@ impl Stream<'_> {
     }
 }
 
-/// Rows to read in device memory, one for each slot of a batch.
+/// Rows to read in device memory, one for each token of each slot of a batch.
 ///
 /// Any alignment to an element works. It is fastest if rows start at multiples of four elements.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,10 @@ impl DeviceTensor<'_> {
     #[must_use]
     pub const fn with_row_stride(self, row_stride: usize) -> Self {
         Self { row_stride: Some(row_stride), ..self }
+    }
+
+    pub(crate) fn dtype(&self) -> Dtype {
+        self.dtype
     }
 
     /// The kernel's view, if the tensor holds `rows` rows of `row_len`.
@@ -79,7 +83,7 @@ impl DeviceTensor<'_> {
 
 /// Rows to write in device memory, laid out like a [`DeviceTensor`].
 #[derive(Debug)]
-pub struct DeviceTensorMut<'a>(DeviceTensor<'a>);
+pub struct DeviceTensorMut<'a>(pub(crate) DeviceTensor<'a>);
 
 impl DeviceTensorMut<'_> {
     /// As [`DeviceTensor::from_raw`].
@@ -91,14 +95,5 @@ impl DeviceTensorMut<'_> {
     #[must_use]
     pub const fn with_row_stride(self, row_stride: usize) -> Self {
         Self(self.0.with_row_stride(row_stride))
-    }
-
-    pub(crate) fn view(
-        &self,
-        tensor: &'static str,
-        rows: usize,
-        row_len: usize,
-    ) -> Result<simt::Tensor, Error> {
-        self.0.view(tensor, rows, row_len)
     }
 }

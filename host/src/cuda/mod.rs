@@ -1,7 +1,7 @@
 //! The GPU, through the CUDA driver.
 //!
 //! - `os` and `driver` open the driver and bind the calls that we use.
-//! - `gpu` holds a context and its kernel image.
+//! - `gpu` holds a context and its kernel images.
 //! - `queue` owns one op's allocations, `kernel` launches, and `session` runs the
 //!   mailbox's protocol with them.
 //! - `interop` describes the caller's streams and buffers.
@@ -24,5 +24,6 @@ pub use gpu::CudaOptions;
 pub(crate) use gpu::Gpu;
 pub use info::GpuInfo;
 pub use interop::{DeviceTensor, DeviceTensorMut, Stream};
+pub(crate) use kernel::GpuLauncher;
 pub(crate) use session::Session;
 pub use session::StepProfile;

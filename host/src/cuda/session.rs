@@ -6,14 +6,13 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use deltastep_gpu::delta::{Layout, Params};
 use deltastep_gpu::report::Receipt;
 
 use super::driver::fetch;
 use super::gpu::{Current, Gpu};
-use super::kernel::Kernel;
+use super::kernel::GpuLauncher;
 use super::queue::{PATIENCE_US, Queue, spin};
-use crate::executor::{Addresses, Launch, Plan, Region};
+use crate::executor::{Addresses, Exchange, Plan, Region};
 use crate::{Error, Stream};
 
 /// As long as a Jetson's own watchdog.
@@ -35,25 +34,21 @@ pub struct StepProfile {
 
 pub(crate) struct Session<'g> {
     queue: Queue<'g>,
-    kernel: Kernel,
     /// Where the kernel finds the mailbox: the pinned memory, or else its copy on the device.
     mailbox_address: u64,
     receipts: Region,
     /// In the pinned memory, after the mailbox.
     staging: Region,
     pub timeout_us: u64,
-    /// Whether launches must keep to as many SMs as they have blocks.
-    pub is_confined: bool,
     /// Of the last timed launch.
     pub profile: Option<StepProfile>,
 }
 
 impl<'g> Session<'g> {
-    pub fn new(gpu: &'g Gpu, plan: &Plan, layout: &Layout) -> Result<Self, Error> {
+    pub fn new(gpu: &'g Gpu, plan: &Plan) -> Result<Self, Error> {
         let driver = gpu.enter()?;
-        let kernel = Kernel::load(gpu, &driver, layout)?;
-        let (staging, mailbox_copy) = (plan.staging(), plan.banks.then(plan.inputs.end()));
-        let device_bytes = if gpu.maps_memory { plan.banks.end() } else { mailbox_copy.end() };
+        let (staging, mailbox_copy) = (plan.staging(), plan.extra.then(plan.inputs.end()));
+        let device_bytes = if gpu.maps_memory { plan.extra.end() } else { mailbox_copy.end() };
         let queue = Queue::new(gpu, device_bytes, staging.end())?;
         let mailbox_address = if gpu.maps_memory {
             // SAFETY: the memory was allocated as mapped.
@@ -63,12 +58,10 @@ impl<'g> Session<'g> {
         };
         let mut session = Self {
             queue,
-            kernel,
             mailbox_address,
             receipts: plan.receipts,
             staging,
             timeout_us: DEFAULT_TIMEOUT_US,
-            is_confined: false,
             profile: None,
         };
         if !gpu.maps_memory {
@@ -81,89 +74,80 @@ impl<'g> Session<'g> {
         Addresses { memory: self.queue.memory, mailbox: self.mailbox_address }
     }
 
-    pub fn sm_count(&self) -> usize {
-        self.queue.gpu.info.sm_count
-    }
-
-    pub fn resident_blocks(&self) -> u32 {
-        self.kernel.resident_blocks
-    }
-
-    pub fn kernel_architecture(&self) -> u32 {
-        self.kernel.architecture
+    pub fn gpu(&self) -> &'g Gpu {
+        self.queue.gpu
     }
 
     pub fn mailbox(&mut self) -> Result<&mut [u8], Error> {
         self.pinned(Region::first(self.staging.offset))
     }
 
-    /// Runs a launch whose views lie in this session's allocations, and waits for it.
-    pub fn run(&mut self, launch: Launch, params: &Params) -> Result<(), Error> {
+    /// Has `launch` start step number `sequence`, and waits for it. It gives the number of blocks in
+    /// its last launch.
+    pub fn run(
+        &mut self,
+        exchange: Exchange,
+        sequence: u64,
+        launch: impl FnOnce(GpuLauncher<'_>) -> Result<u32, Error>,
+    ) -> Result<(), Error> {
         let (gpu, mailbox, [start, end]) =
             (self.queue.gpu, self.mailbox_address, self.queue.timers);
-        let (stream, receipts) = (gpu.stream, self.receipts());
+        let (stream, receipts, mut blocks) = (gpu.stream, self.receipts(), 0);
         self.queue.lend(|driver, queue| {
             // SAFETY: all of it lies in the queue's allocations, which outlive the work.
             unsafe {
                 if !gpu.maps_memory {
-                    let Region { offset, bytes } = launch.inputs;
+                    let Region { offset, bytes } = exchange.inputs;
                     let from = queue.pinned.add(offset as usize);
                     driver.copy_in(mailbox + offset, from, bytes as usize, stream)?;
                 }
-                if launch.timed {
+                if exchange.timed {
                     driver.record_event(start, stream)?;
                 }
-                self.kernel.launch(driver, stream, launch.blocks, false, params)?;
-                if launch.timed {
+                blocks = launch(GpuLauncher { driver, stream })?;
+                if exchange.timed {
                     driver.record_event(end, stream)?;
                 }
                 if !gpu.maps_memory {
-                    let Region { offset, bytes } = launch.results;
+                    let Region { offset, bytes } = exchange.results;
                     let to = queue.pinned.add(offset as usize);
                     driver.copy_out(to, mailbox + offset, bytes as usize, stream)?;
                 }
             }
-            if !gpu.maps_memory || launch.timed {
+            if !gpu.maps_memory || exchange.timed {
                 return queue.drain(driver, self.timeout_us);
             }
             let (mut signed, mut next_check_us) = (0, FAULT_CHECK_US);
             spin(self.timeout_us, |elapsed_us| {
-                let is_signed = |block| receipts.get(block).sequence() == params.report.sequence;
-                while signed < launch.blocks && is_signed(signed) {
+                let is_signed = |block| receipts.get(block).sequence() == sequence;
+                while signed < blocks && is_signed(signed) {
                     signed += 1;
                 }
-                if signed < launch.blocks && elapsed_us >= next_check_us {
+                if signed < blocks && elapsed_us >= next_check_us {
                     next_check_us = elapsed_us + FAULT_CHECK_US;
                     queue.is_idle(driver)?;
                 }
-                Ok(signed == launch.blocks)
+                Ok(signed == blocks)
             })
         })?;
-        if launch.timed {
+        if exchange.timed {
             let driver = gpu.enter()?;
             // SAFETY: both events have been reached.
             let elapsed_ms = fetch(|out| unsafe { driver.elapsed_ms(out, start, end) })?;
-            let sms_used = receipts.sms_used(launch.blocks);
+            let sms_used = receipts.sms_used(blocks);
             self.profile = Some(StepProfile { device_us: 1e3 * elapsed_ms, sms_used });
         }
         Ok(())
     }
 
-    /// Launches on the caller's stream, without the mailbox.
-    ///
-    /// # Safety
-    ///
-    /// The stream and every view in `params` must be valid until the launch has run.
-    pub unsafe fn enqueue(
+    /// Has `launch` put a step on the caller's stream, without the mailbox.
+    pub fn enqueue(
         &mut self,
         stream: Stream<'_>,
-        blocks: u32,
-        params: &Params,
+        launch: impl FnOnce(GpuLauncher<'_>) -> Result<u32, Error>,
     ) -> Result<(), Error> {
         self.queue.reclaim()?;
-        let driver = self.queue.gpu.enter()?;
-        // SAFETY: the caller's contract.
-        unsafe { self.kernel.launch(&driver, stream.handle, blocks, !self.is_confined, params) }
+        launch(GpuLauncher { driver: &self.queue.gpu.enter()?, stream: stream.handle }).map(drop)
     }
 
     /// Zeroes device memory.

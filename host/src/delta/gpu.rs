@@ -1,6 +1,5 @@
 //! What a step offers only with the `cuda` feature.
 
-use deltastep_gpu::report::Report;
 use deltastep_gpu::simt;
 
 use super::inputs::NAMES;
@@ -31,8 +30,8 @@ impl DeltaStep<'_> {
     /// # Errors
     ///
     /// [`Error::NeedsGpu`], [`Error::BatchTooLarge`], [`Error::SlotOutOfRange`],
-    /// [`Error::SlotRepeated`], [`Error::Length`], [`Error::RowStride`] or [`Error::Address`].
-    /// Nothing has been enqueued.
+    /// [`Error::SlotRepeated`], [`Error::Dtype`], [`Error::Length`], [`Error::RowStride`] or
+    /// [`Error::Address`]. Nothing has been enqueued.
     #[allow(unsafe_code)]
     pub unsafe fn enqueue<'s, 'o>(
         &mut self,
@@ -41,23 +40,24 @@ impl DeltaStep<'_> {
         inputs: &DeltaInputs<DeviceTensor<'_>>,
         output: impl Into<DeviceTensorMut<'o>>,
     ) -> Result<(), Error> {
-        let (mut batch, rows) = (self.batch(slots)?, slots.len());
-        // Writers read the inputs again, which is cheap here but not from the mailbox.
-        batch.split = batch.split.with_writers(self.executor.sms());
-        let session = self.executor.session.as_mut().ok_or(Error::NeedsGpu)?;
-        let (inputs, lens) = (inputs.all(DeviceTensor::EMPTY), self.shape.input_lens());
-        let mut views = [simt::Tensor::EMPTY; 6];
-        for (i, view) in views.iter_mut().enumerate() {
-            *view = inputs[i].view(NAMES[i], rows, lens[i])?;
+        self.executor.check_batch(slots)?;
+        self.executor.session.as_ref().ok_or(Error::NeedsGpu)?;
+        let ([q, k, v, g, beta, z], lens) =
+            (inputs.all(DeviceTensor::EMPTY), self.shape.row_lens());
+        let mut views = [simt::Tensor::EMPTY; 7];
+        for (i, tensor) in [q, k, v, g, beta, z, output.into().0].iter().enumerate() {
+            tensor.dtype().check_float(NAMES[i])?;
+            views[i] = tensor.view(NAMES[i], slots.len(), lens[i])?;
         }
-        let output = output.into().view("output", rows, self.shape.value_len())?;
-        if rows == 0 {
+        if slots.is_empty() {
             return Ok(());
         }
-        let (plan, memory) = (&self.executor.plan, session.addresses().memory);
-        let params = batch.params(plan, memory, views, output, Report::NONE);
-        // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
-        unsafe { session.enqueue(stream.into(), batch.split.blocks(), &params) }
+        let plan = self.executor.plan;
+        self.executor.enqueue(stream.into(), slots, 1, |launcher| {
+            let operands = super::operands(views, &plan, launcher.addresses.memory);
+            // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
+            unsafe { self.kernels.launch(launcher, &self.step, &operands) }
+        })
     }
 
     /// [`Self::step_batch`], which also measures the launch on the device and so takes longer.
@@ -79,13 +79,11 @@ impl DeltaStep<'_> {
     /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
     /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
     pub fn set_timeout_us(&mut self, timeout_us: u64) {
-        if let Some(session) = &mut self.executor.session {
-            session.timeout_us = timeout_us;
-        }
+        self.executor.set_timeout_us(timeout_us);
     }
 
     /// The architecture that the kernel image in use was built for, such as 87. `None` on the CPU.
     pub fn kernel_architecture(&self) -> Option<u32> {
-        self.executor.session.as_ref().map(|session| session.kernel_architecture())
+        self.kernels.architecture()
     }
 }

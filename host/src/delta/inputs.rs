@@ -1,7 +1,7 @@
 //! One token's inputs.
 
-/// The names of the inputs, in the order of [`DeltaInputs::all`].
-pub(super) const NAMES: [&str; 6] = ["q", "k", "v", "g", "beta", "z"];
+/// The names of the inputs, in the order of [`DeltaInputs::all`], and of the output.
+pub(crate) const NAMES: [&str; 7] = ["q", "k", "v", "g", "beta", "z", "output"];
 
 /// One token's inputs for each row of a batch, in any mix of element types.
 ///

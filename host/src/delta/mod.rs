@@ -1,25 +1,25 @@
 //! The fused decode step of the delta rule.
 
-mod batch;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod inputs;
+mod kernels;
 mod shape;
-mod state;
+pub(crate) mod state;
 mod weights;
 
 use core::fmt;
 
-use deltastep_gpu::delta::Rule;
+use deltastep_gpu::delta::Step;
 use deltastep_gpu::simt;
 pub use inputs::DeltaInputs;
+pub(crate) use inputs::NAMES;
+pub(crate) use kernels::StepKernels;
 pub use shape::{DeltaShape, Gate};
-pub use state::SlotStatus;
 pub use weights::DeltaWeights;
 
-use crate::executor::{Executor, Launch, Region};
+use crate::executor::{Exchange, Executor, Plan, Region};
 use crate::{Capacity, Device, Dtype, Error, Memory, Tensor, TensorMut};
-use batch::Batch;
 
 /// One KDA or Gated DeltaNet layer, with the state of each of its slots.
 ///
@@ -45,11 +45,8 @@ use batch::Batch;
 pub struct DeltaStep<'a> {
     executor: Executor<'a>,
     shape: DeltaShape,
-    rule: Rule,
-    capacity: Capacity,
-    /// Launches through the mailbox so far.
-    sequence: u64,
-    failed: heapless::Vec<u16, { Capacity::MAX_BATCH }>,
+    step: Step,
+    kernels: StepKernels,
 }
 
 impl<'a> DeltaStep<'a> {
@@ -72,16 +69,14 @@ impl<'a> DeltaStep<'a> {
     ) -> Result<Self, Error> {
         let plan = shape.plan(capacity)?;
         weights.check(&shape)?;
-        let mut executor = Executor::new(device, memory.into(), plan, &shape.layout())?;
+        let mut executor = Executor::new(device, memory.into(), plan)?;
+        let kernels = StepKernels::load(&executor, &shape.layout())?;
         executor.clear(Region::first(plan.banks.end()))?;
-        let rule = simt::with_standard_floats(|| {
-            weights.upload(&shape, &mut executor).map(|()| shape.rule(weights.input_limit(&shape)))
-        })?;
+        let mut step = shape.settings();
+        step.rule.input_limit = weights.upload(&shape, &mut executor, plan.weights)?;
 
-        let mut step =
-            Self { executor, shape, rule, capacity, sequence: 0, failed: heapless::Vec::new() };
-        let batch = step.batch(&[0])?;
-        step.launch(batch, 1, [Dtype::F32; 6], Dtype::F32, false)?;
+        let mut step = Self { executor, shape, step, kernels };
+        step.launch(&[0], &step.places(1, [Dtype::F32; 7]), false)?;
         step.reset(0)?;
         Ok(step)
     }
@@ -110,8 +105,8 @@ impl<'a> DeltaStep<'a> {
     ///
     /// # Errors
     ///
-    /// - [`Error::BatchTooLarge`], [`Error::SlotOutOfRange`], [`Error::SlotRepeated`] or
-    ///   [`Error::Length`]: nothing has run.
+    /// - [`Error::BatchTooLarge`], [`Error::SlotOutOfRange`], [`Error::SlotRepeated`],
+    ///   [`Error::Dtype`] or [`Error::Length`]: nothing has run.
     /// - [`Error::NonFinite`]: a row's inputs or state held a NaN or an infinity, or something in
     ///   it overflowed, be it only the output's type. [`Self::failed_slots`] lists those rows'
     ///   slots. They keep their state, and their output is not written. The others have stepped.
@@ -126,7 +121,7 @@ impl<'a> DeltaStep<'a> {
 
     /// The slots that failed in the last step from host slices, in the order of its batch.
     pub fn failed_slots(&self) -> impl Iterator<Item = usize> {
-        self.failed.iter().map(|&slot| slot.into())
+        self.executor.failed_slots()
     }
 
     /// Confines later steps to `limit` SMs, or with `None` lets them use all. No bit of any result
@@ -139,10 +134,6 @@ impl<'a> DeltaStep<'a> {
         self.executor.set_sm_limit(limit)
     }
 
-    fn batch<'s>(&mut self, slots: &'s [usize]) -> Result<Batch<'s>, Error> {
-        Batch::new(slots, self.shape.layout(), self.rule, self.capacity, &mut self.executor)
-    }
-
     /// Copies the inputs into the mailbox, runs the kernel, and copies the sound rows out.
     fn round_trip(
         &mut self,
@@ -151,87 +142,83 @@ impl<'a> DeltaStep<'a> {
         output: TensorMut<'_>,
         timed: bool,
     ) -> Result<(), Error> {
-        self.failed.clear();
-        let (batch, rows) = (self.batch(slots)?, slots.len());
-        let inputs = inputs.all(Tensor::EMPTY);
-        for ((name, len), input) in inputs::NAMES.iter().zip(self.shape.input_lens()).zip(inputs) {
-            Error::check_length(name, rows * len, input.len())?;
+        self.executor.begin(slots)?;
+        let (rows, lens) = (slots.len(), self.shape.row_lens());
+        let [q, k, v, g, beta, z] = inputs.all(Tensor::EMPTY);
+        let tensors = [q, k, v, g, beta, z, Tensor { bytes: output.bytes, dtype: output.dtype }];
+        for ((name, len), tensor) in inputs::NAMES.iter().zip(lens).zip(tensors) {
+            tensor.dtype.check_float(name)?;
+            Error::check_length(name, rows * len, tensor.len())?;
         }
-        Error::check_length("output", rows * self.shape.value_len(), output.len())?;
         if rows == 0 {
             return Ok(());
         }
 
-        let dtypes = inputs.map(|input| input.dtype);
-        let regions = self.input_regions(rows, dtypes);
+        let places = self.places(rows, tensors.map(|tensor| tensor.dtype));
         let mailbox = self.executor.mailbox()?;
-        for (region, input) in regions.iter().zip(inputs) {
+        for ((region, _), input) in places.iter().zip(&tensors[..OUTPUT]) {
             mailbox[region.range()].copy_from_slice(input.bytes);
         }
-        self.launch(batch, rows, dtypes, output.dtype, timed)?;
-
-        let plan = self.executor.plan;
-        let mailbox = self.executor.mailbox()?;
-        let row_bytes = self.shape.value_len() * output.dtype.bytes();
-        for (row, output) in output.bytes.chunks_exact_mut(row_bytes).enumerate() {
-            if mailbox[plan.failures.nth(row, 8).range()] == self.sequence.to_ne_bytes() {
-                // There is room for the largest batch.
-                let _ = self.failed.push(slots[row] as u16);
-            } else {
-                output.copy_from_slice(&mailbox[plan.output.nth(row, row_bytes as u64).range()]);
-            }
-        }
-        match self.failed.first() {
-            Some(&slot) => Err(Error::NonFinite { slot: slot.into(), failed: self.failed.len() }),
-            None => Ok(()),
-        }
+        self.launch(slots, &places, timed)?;
+        self.executor.copy_sound_rows(rows, places[OUTPUT].0, output.bytes)?;
+        self.executor.verdict(slots)
     }
 
-    /// Where the inputs lie in the mailbox: close together, so that one copy can take them all.
-    fn input_regions(&self, rows: usize, dtypes: [Dtype; 6]) -> [Region; 6] {
-        let lens = self.shape.input_lens();
-        let mut last = Region { bytes: 0, ..self.executor.plan.inputs };
+    /// Where the inputs and the output lie in the mailbox. The inputs are close together, so that
+    /// one copy can take them all.
+    fn places(&self, rows: usize, dtypes: [Dtype; 7]) -> Places {
+        let (lens, plan) = (self.shape.row_lens(), &self.executor.plan);
+        let mut last = plan.inputs.part(0, 0);
         core::array::from_fn(|i| {
-            last = last.then((rows * lens[i] * dtypes[i].bytes()) as u64);
-            last
+            let bytes = (rows * lens[i] * dtypes[i].bytes()) as u64;
+            last = if i == OUTPUT { plan.output.part(0, bytes) } else { last.then(bytes) };
+            (last, dtypes[i])
         })
     }
 
     /// Runs the kernel over what the mailbox holds, and waits for it.
-    fn launch(
-        &mut self,
-        batch: Batch<'_>,
-        rows: usize,
-        dtypes: [Dtype; 6],
-        output_dtype: Dtype,
-        timed: bool,
-    ) -> Result<(), Error> {
-        self.sequence += 1;
-        let (shape, plan, sequence) = (self.shape, self.executor.plan, self.sequence);
-        let (regions, lens) = (self.input_regions(rows, dtypes), shape.input_lens());
-        let output = plan.output.nth(0, (rows * shape.value_len() * output_dtype.bytes()) as u64);
-        let launch = Launch {
-            blocks: batch.split.blocks(),
-            inputs: Region { bytes: regions[5].end() - plan.inputs.offset, ..plan.inputs },
-            results: Region::first(output.end()),
-            timed,
-        };
-        self.executor.run(launch, |at| {
-            let view = |region: Region, row_len: usize, dtype: Dtype| simt::Tensor {
-                bytes: region.span(at.mailbox),
-                row_stride: row_len as u32,
-                dtype: dtype.for_kernel(),
-            };
-            let inputs = core::array::from_fn(|i| view(regions[i], lens[i], dtypes[i]));
-            let output = view(output, shape.value_len(), output_dtype);
-            batch.params(&plan, at.memory, inputs, output, plan.report(at.mailbox, sequence))
+    fn launch(&mut self, slots: &[usize], places: &Places, timed: bool) -> Result<(), Error> {
+        let (plan, lens) = (self.executor.plan, self.shape.row_lens());
+        let exchange = Exchange::new(&plan, places[OUTPUT - 1].0, places[OUTPUT].0, timed);
+        self.executor.run(exchange, slots, 1, |launcher| {
+            let at = launcher.addresses;
+            let views = core::array::from_fn(|i| simt::Tensor {
+                bytes: places[i].0.span(at.mailbox),
+                row_stride: lens[i] as u32,
+                dtype: places[i].1.for_kernel(),
+            });
+            #[allow(unsafe_code)]
+            // SAFETY: all views are of the plan's pieces.
+            unsafe {
+                self.kernels.launch(launcher, &self.step, &operands(views, &plan, at.memory))
+            }
         })
     }
+}
+
+/// The place of the output among the tensors of a step.
+const OUTPUT: usize = 6;
+
+type Places = [(Region, Dtype); 7];
+
+/// The tensors of a step, and then its weights and state in the device memory at `memory`.
+fn operands(tensors: [simt::Tensor; 7], plan: &Plan, memory: u64) -> [simt::Tensor; 9] {
+    let [q, k, v, g, beta, z, output] = tensors;
+    let floats = |region: Region, row_stride| simt::Tensor {
+        bytes: region.span(memory),
+        row_stride,
+        dtype: simt::Dtype::F32,
+    };
+    let banks = floats(plan.banks, (plan.bank_bytes / 4) as u32);
+    [q, k, v, g, beta, z, output, floats(plan.weights, 0), banks]
 }
 
 impl fmt::Debug for DeltaStep<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("DeltaStep");
-        fields.field("shape", &self.shape).field("capacity", &self.capacity).finish_non_exhaustive()
+        fields
+            .field("shape", &self.shape)
+            .field("capacity", &self.executor.plan.capacity)
+            .finish_non_exhaustive()
     }
 }

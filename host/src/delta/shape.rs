@@ -1,10 +1,11 @@
 //! The sizes and options of a layer.
 
 use deltastep_gpu::commit::MAX_SHARES;
-use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Variant};
+use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Step, Variant};
+use deltastep_gpu::simt::workspace_bytes;
 
 use crate::error::attempt;
-use crate::executor::{Needs, Plan};
+use crate::executor::{ALIGN, Needs, Plan};
 use crate::{Capacity, Error, Footprint};
 
 /// The activation of the output gate.
@@ -223,24 +224,31 @@ impl DeltaShape {
         attempt!(self.check());
         attempt!(capacity.check());
         let layout = self.layout();
-        let (inputs, mut input_len, mut i) = (self.input_lens(), 0, 0);
-        while i < inputs.len() {
-            input_len += inputs[i] as u64;
+        let (lens, batch, mut input_bytes, mut i) = (self.row_lens(), capacity.batch as u64, 0, 0);
+        while i < super::OUTPUT {
+            input_bytes += batch * 4 * lens[i] as u64 + ALIGN;
             i += 1;
         }
+        let variant = Variant::of(&layout);
         let needs = Needs {
             weights_bytes: 4 * layout.weights_len() as u64,
             bank_bytes: 4 * layout.bank_len() as u64,
-            input_bytes: 4 * input_len,
-            input_count: inputs.len() as u64,
-            output_bytes: 4 * self.value_len() as u64,
-            jobs_per_row: layout.value_heads,
-            workspace_bytes: Variant::of(&layout).workspace_bytes(&layout) as u64,
+            scratch_bytes: 0,
+            extra_bytes: 0,
+            input_bytes,
+            output_bytes: batch * 4 * self.value_len() as u64,
+            max_blocks: batch * layout.value_heads as u64,
+            failure_words: batch,
+            workspace_bytes: workspace_bytes(
+                variant.shared_bytes(&layout),
+                variant.register_bytes(&layout),
+            ) as u64,
+            kept_bytes: 0,
         };
         Ok(Plan::new(&needs, capacity))
     }
 
-    const fn check(&self) -> Result<(), Error> {
+    pub(crate) const fn check(&self) -> Result<(), Error> {
         let Self { key_heads, value_heads, .. } = *self;
         attempt!(Error::check_range("the number of heads", value_heads, 1, Self::MAX_HEADS));
         attempt!(Error::check_range("the number of key heads", key_heads, 1, value_heads));
@@ -269,15 +277,16 @@ impl DeltaShape {
         Ok(())
     }
 
-    /// Elements in one token's q, k, v, g, beta and z.
-    pub(super) const fn input_lens(&self) -> [usize; 6] {
+    /// Elements in one token's q, k, v, g, beta, z and output.
+    pub(crate) const fn row_lens(&self) -> [usize; 7] {
         let z = if matches!(self.gate, Gate::None) { 0 } else { self.value_len() };
-        [self.qk_len(), self.qk_len(), self.value_len(), self.decay_len(), self.value_heads, z]
+        let (qk, v) = (self.qk_len(), self.value_len());
+        [qk, qk, v, self.decay_len(), self.value_heads, z, v]
     }
 
     /// To the kernel, no convolution is one tap of weight 1. Taps of weight 0 are added where that
     /// lets a tuned kernel run the layer.
-    pub(super) const fn layout(&self) -> Layout {
+    pub(crate) const fn layout(&self) -> Layout {
         let padded = Layout {
             key_heads: self.key_heads as u32,
             value_heads: self.value_heads as u32,
@@ -290,8 +299,9 @@ impl DeltaShape {
         if pads { padded } else { Layout { taps, ..padded } }
     }
 
-    pub(super) fn rule(&self, input_limit: f32) -> Rule {
-        Rule {
+    /// The kernel's settings, but for the limit on inputs, which follows from the weights.
+    pub(crate) const fn settings(&self) -> Step {
+        let rule = Rule {
             decay: match self.lower_bound {
                 _ if self.decay_per_head => Decay::Head,
                 Some(_) => Decay::BoundedChannel,
@@ -302,12 +312,13 @@ impl DeltaShape {
                 Gate::Sigmoid => kernel::Gate::Sigmoid,
                 Gate::Silu => kernel::Gate::Silu,
             },
-            lower_bound: self.lower_bound.unwrap_or(0.0),
+            lower_bound: if let Some(bound) = self.lower_bound { bound } else { 0.0 },
             beta_scale: if self.negative_eigenvalues { 2.0 } else { 1.0 },
-            query_scale: (1.0 / libm::sqrt(self.key_dim as f64)) as f32,
-            input_limit,
+            query_scale: inverse_root(self.key_dim),
+            input_limit: 0.0,
             norm_eps: self.norm_eps,
-        }
+        };
+        Step::new(self.layout(), rule)
     }
 
     /// For q, k and v: the heads, and the first channel among the C.
@@ -317,5 +328,24 @@ impl DeltaShape {
             (self.key_heads, self.qk_len()),
             (self.value_heads, 2 * self.qk_len()),
         ]
+    }
+}
+
+/// 1/√n for the size of a head, by Heron's method, since a constant cannot call `sqrt`.
+const fn inverse_root(n: usize) -> f32 {
+    let (mut root, mut round) = (n as f64, 0);
+    while round < 16 {
+        (root, round) = (0.5 * (root + n as f64 / root), round + 1);
+    }
+    (1.0 / root) as f32
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_scale_of_the_query_is_correctly_rounded() {
+        for n in 1..=super::DeltaShape::MAX_KEY_DIM {
+            assert_eq!(super::inverse_root(n), (1.0 / libm::sqrt(n as f64)) as f32);
+        }
     }
 }

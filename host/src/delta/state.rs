@@ -1,22 +1,7 @@
 //! Resetting, reading and writing a slot's state.
 
-use deltastep_gpu::commit::Ledger;
-
-use super::batch::check_slot;
-use crate::executor::{Pieces, Plan, Region};
-use crate::{DeltaShape, DeltaStep, Error};
-
-/// What has happened to a slot since it was last reset or written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct SlotStatus {
-    /// Steps that committed.
-    pub steps: u64,
-    /// Steps that met a value that was not finite, and left the state as it was.
-    pub failures: u64,
-    /// Whether the last step was one of those.
-    pub last_step_failed: bool,
-}
+use crate::executor::{Executor, Pieces, Region};
+use crate::{DeltaShape, DeltaStep, Error, SlotStatus};
 
 impl DeltaStep<'_> {
     /// Starts a new sequence in a slot: its state becomes zero, whatever it was.
@@ -26,9 +11,7 @@ impl DeltaStep<'_> {
     /// [`Error::SlotOutOfRange`]. After a fault of the GPU the slot may be only partly reset: reset
     /// it again.
     pub fn reset(&mut self, slot: usize) -> Result<(), Error> {
-        check_slot(slot, self.capacity)?;
-        self.executor.clear(self.bank(slot, 0))?;
-        self.executor.clear(self.ledger_region(slot))
+        self.executor.reset(slot)
     }
 
     /// Reads a slot's record from the device, which also knows of enqueued and replayed steps.
@@ -37,12 +20,7 @@ impl DeltaStep<'_> {
     ///
     /// [`Error::SlotOutOfRange`].
     pub fn status(&mut self, slot: usize) -> Result<SlotStatus, Error> {
-        let ledger = self.ledger(slot)?;
-        Ok(SlotStatus {
-            steps: ledger.steps(),
-            failures: ledger.failures(),
-            last_step_failed: ledger.last_failed(),
-        })
+        self.executor.status(slot)
     }
 
     /// Copies out a slot's `state`, `[H, K, V]`, and its `conv_state`, `[C, W − 1]` with the oldest
@@ -57,20 +35,9 @@ impl DeltaStep<'_> {
         state: &mut [f32],
         conv_state: &mut [f32],
     ) -> Result<(), Error> {
-        let shape = self.shape;
-        check_lengths(&shape, state, conv_state)?;
-        let bank = self.ledger(slot)?.bank();
-        let bank = self.bank(slot, bank);
-        self.executor.read(tiles(&shape, bank), |tile, stored| {
-            tile_elements(&shape, tile).for_each(|(plain, at)| state[plain] = stored[at]);
-        })?;
-        for part in 0..3 {
-            self.executor.read(windows(&shape, bank, part), |head, stored| {
-                window_elements(&shape, part, head)
-                    .for_each(|(plain, at)| conv_state[plain] = stored[at]);
-            })?;
-        }
-        Ok(())
+        check_lengths(&self.shape, state, conv_state)?;
+        let bank = self.executor.committed_bank(slot)?;
+        read(&mut self.executor, &self.shape, bank, state, conv_state)
     }
 
     /// Starts a slot from this state, in the layout of [`Self::read_state`]. The values are not
@@ -86,36 +53,49 @@ impl DeltaStep<'_> {
         state: &[f32],
         conv_state: &[f32],
     ) -> Result<(), Error> {
-        let shape = self.shape;
-        check_lengths(&shape, state, conv_state)?;
-        check_slot(slot, self.capacity)?;
-        let bank = self.bank(slot, 0);
-        self.executor.write(tiles(&shape, bank), |tile, stored| {
-            tile_elements(&shape, tile).for_each(|(plain, at)| stored[at] = state[plain]);
-        })?;
-        for part in 0..3 {
-            self.executor.write(windows(&shape, bank, part), |head, stored| {
-                window_elements(&shape, part, head)
-                    .for_each(|(plain, at)| stored[at] = conv_state[plain]);
-            })?;
-        }
-        self.executor.clear(self.ledger_region(slot))
+        check_lengths(&self.shape, state, conv_state)?;
+        let bank = self.executor.first_bank(slot)?;
+        write(&mut self.executor, &self.shape, bank, state, conv_state)?;
+        self.executor.clear_ledger(slot)
     }
+}
 
-    fn ledger(&mut self, slot: usize) -> Result<Ledger, Error> {
-        check_slot(slot, self.capacity)?;
-        let bytes = self.executor.fetch(self.ledger_region(slot))?;
-        Ok(Ledger::from_words(bytemuck::pod_read_unaligned(bytes)))
-    }
+/// Copies out the state that `bank` holds.
+pub(crate) fn read(
+    executor: &mut Executor,
+    shape: &DeltaShape,
+    bank: Region,
+    state: &mut [f32],
+    conv_state: &mut [f32],
+) -> Result<(), Error> {
+    executor.read(tiles(shape, bank), |tile, stored| {
+        tile_elements(shape, tile).for_each(|(plain, at)| state[plain] = stored[at]);
+    })?;
+    (0..3).try_for_each(|part| {
+        executor.read(windows(shape, bank, part), |head, stored| {
+            window_elements(shape, part, head)
+                .for_each(|(plain, at)| conv_state[plain] = stored[at]);
+        })
+    })
+}
 
-    fn ledger_region(&self, slot: usize) -> Region {
-        self.executor.plan.ledgers.nth(slot, Plan::LEDGER_BYTES)
-    }
-
-    fn bank(&self, slot: usize, bank: u32) -> Region {
-        let bytes = 4 * u64::from(self.shape.layout().bank_len());
-        self.executor.plan.banks.nth(2 * slot + bank as usize, bytes)
-    }
+/// Copies a state to `bank`.
+pub(crate) fn write(
+    executor: &mut Executor,
+    shape: &DeltaShape,
+    bank: Region,
+    state: &[f32],
+    conv_state: &[f32],
+) -> Result<(), Error> {
+    executor.write(tiles(shape, bank), |tile, stored| {
+        tile_elements(shape, tile).for_each(|(plain, at)| stored[at] = state[plain]);
+    })?;
+    (0..3).try_for_each(|part| {
+        executor.write(windows(shape, bank, part), |head, stored| {
+            window_elements(shape, part, head)
+                .for_each(|(plain, at)| stored[at] = conv_state[plain]);
+        })
+    })
 }
 
 fn check_lengths(shape: &DeltaShape, state: &[f32], conv_state: &[f32]) -> Result<(), Error> {

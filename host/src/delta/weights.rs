@@ -1,6 +1,8 @@
 //! A layer's weights, and their way into the kernel's layout.
 
-use crate::executor::{Executor, Pieces};
+use deltastep_gpu::simt::with_standard_floats;
+
+use crate::executor::{Executor, Pieces, Region};
 use crate::{DeltaShape, Error, Gate, Tensor};
 
 /// The weights of a delta-rule layer, in any mix of element types.
@@ -14,6 +16,7 @@ pub struct DeltaWeights<'a> {
     conv_bias: Option<Tensor<'a>>,
     dt_bias: Option<Tensor<'a>>,
     gate_bias: Option<Tensor<'a>>,
+    shifts_norm: bool,
 }
 
 impl<'a> DeltaWeights<'a> {
@@ -26,6 +29,7 @@ impl<'a> DeltaWeights<'a> {
             conv_bias: None,
             dt_bias: None,
             gate_bias: None,
+            shifts_norm: false,
         }
     }
 
@@ -54,7 +58,13 @@ impl<'a> DeltaWeights<'a> {
         Self { gate_bias: Some(gate_bias.into()), ..self }
     }
 
-    pub(super) fn check(&self, shape: &DeltaShape) -> Result<(), Error> {
+    /// Has the output's norm multiply by 1 + `norm_weight`, which is added in f32.
+    #[must_use]
+    pub fn with_norm_shift(self) -> Self {
+        Self { shifts_norm: true, ..self }
+    }
+
+    pub(crate) fn check(&self, shape: &DeltaShape) -> Result<(), Error> {
         let conv_weight = self.conv_weight.unwrap_or(Tensor::EMPTY);
         let gated_len = if shape.gate() == Gate::None { 0 } else { shape.value_len() };
         for (tensor, given, len) in [
@@ -65,11 +75,7 @@ impl<'a> DeltaWeights<'a> {
             ("dt_bias", self.dt_bias, shape.decay_len()),
             ("gate_bias", self.gate_bias, gated_len),
         ] {
-            let Some(given) = given else { continue };
-            Error::check_length(tensor, len, given.len())?;
-            if let Some(index) = (0..len).find(|&index| !given.get(index).is_finite()) {
-                return Err(Error::NonFiniteWeight { tensor, index });
-            }
+            given.map_or(Ok(()), |given| given.check_weights(tensor, len))?;
         }
         Ok(())
     }
@@ -79,16 +85,33 @@ impl<'a> DeltaWeights<'a> {
     /// An input stays in the window for W steps. One that is harmless under its first tap but
     /// overflows under a later one would fail every step from then on, since a failed step does not
     /// move the window. Below this limit the squares of a head's 512 channels cannot overflow.
-    pub(super) fn input_limit(&self, shape: &DeltaShape) -> f32 {
+    fn input_limit(&self, shape: &DeltaShape) -> f32 {
         let taps = self.conv_weight.unwrap_or(Tensor::EMPTY);
         let largest = (0..taps.len()).fold(0.0, |largest, i| taps.get(i).abs().max(largest));
         let gain = f64::from(largest) * shape.taps() as f64;
         ((1u64 << 56) as f64 / gain.max(1.0)) as f32
     }
 
-    /// Writes weights that passed `check`, as [`Layout`](deltastep_gpu::delta::Layout) lays them.
-    pub(super) fn upload(&self, shape: &DeltaShape, executor: &mut Executor) -> Result<(), Error> {
-        let (layout, region) = (shape.layout(), executor.plan.weights);
+    /// Writes weights that passed `check` to `region`, and gives their limit on inputs.
+    pub(crate) fn upload(
+        &self,
+        shape: &DeltaShape,
+        executor: &mut Executor,
+        region: Region,
+    ) -> Result<f32, Error> {
+        with_standard_floats(|| {
+            self.write(shape, executor, region).map(|()| self.input_limit(shape))
+        })
+    }
+
+    /// Writes them as [`Layout`](deltastep_gpu::delta::Layout) lays them.
+    fn write(
+        &self,
+        shape: &DeltaShape,
+        executor: &mut Executor,
+        region: Region,
+    ) -> Result<(), Error> {
+        let layout = shape.layout();
         let (taps, bias_plane) = (shape.taps().max(1), layout.taps as usize);
         for (part, (count, first_channel)) in (0..).zip(shape.parts()) {
             let strip = layout.strip(part, 0);
@@ -128,7 +151,8 @@ impl<'a> DeltaWeights<'a> {
         let (start, len) = (layout.norm_weight(), layout.value_width() as usize);
         executor.write(Pieces { region, start, len, count: 1 }, |_, norm| {
             for (i, weight) in norm[..value_dim].iter_mut().enumerate() {
-                *weight = self.norm_weight.get(i);
+                let given = self.norm_weight.get(i);
+                *weight = if self.shifts_norm { given + 1.0 } else { given };
             }
         })
     }

@@ -1,10 +1,9 @@
 //! The CPU as a device: its memory and its mailbox are pieces of the arena.
 
-use deltastep_gpu::delta::{Params, Variant};
-use deltastep_gpu::simt::{CpuLaunch, WARP};
+use deltastep_gpu::simt::{CpuLaunch, Kernel, run_on_cpu};
 
 use super::plan::{ALIGN, Plan, Region};
-use super::{Addresses, Launch};
+use super::{Addresses, Grid};
 use crate::Memory;
 
 /// Blocks run in turn, so their number does not affect the speed. With a few, each takes several
@@ -31,20 +30,32 @@ impl<'m> CpuArena<'m> {
         &mut self.bytes[self.plan.cpu_memory.range()][region.range()]
     }
 
-    /// `params` must make views of the plan's pieces only.
-    #[allow(unsafe_code)]
-    pub fn run(self, variant: &Variant, launch: Launch, params: impl FnOnce(Addresses) -> Params) {
+    /// Where kernels find the two allocations, and what runs them. `seed` picks the order of blocks
+    /// and warps.
+    pub fn launcher(self, seed: u64) -> (Addresses, CpuLauncher<'m>) {
         let (front, back) = self.bytes.split_at_mut(self.plan.cpu_mailbox.offset as usize);
         let mailbox = back.as_mut_ptr().expose_provenance() as u64;
         let memory = mailbox + (self.plan.cpu_memory.offset - self.plan.cpu_mailbox.offset);
-        let params = params(Addresses { memory, mailbox });
-        let launch = CpuLaunch {
-            blocks: launch.blocks,
-            warps: variant.threads(&params.layout) / WARP,
-            shared_bytes: variant.shared_bytes(&params.layout),
-            seed: params.report.sequence,
-        };
-        // SAFETY: the views lie in `back`, which is aligned and borrowed exclusively.
-        unsafe { variant.run_on_cpu(&params, launch, &mut front[self.plan.workspace.range()]) };
+        let workspace = &mut front[self.plan.workspace.range()];
+        (Addresses { memory, mailbox }, CpuLauncher { workspace, seed })
+    }
+}
+
+/// While it lives, it borrows the whole arena for its kernels.
+pub(super) struct CpuLauncher<'m> {
+    workspace: &'m mut [u8],
+    seed: u64,
+}
+
+impl CpuLauncher<'_> {
+    /// # Safety
+    ///
+    /// Every view in `params` is a piece of the plan.
+    #[allow(unsafe_code)]
+    pub unsafe fn launch<K: Kernel>(&mut self, kernel: &K, grid: Grid, params: &K::Params) {
+        let Grid { blocks, warps, shared_bytes, .. } = grid;
+        let launch = CpuLaunch { blocks, warps, shared_bytes, seed: self.seed };
+        // SAFETY: the plan's pieces are aligned, and borrowed exclusively.
+        unsafe { run_on_cpu(kernel, params, launch, self.workspace) };
     }
 }

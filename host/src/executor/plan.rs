@@ -5,12 +5,10 @@
 use core::ops::Range;
 
 use deltastep_gpu::commit::Ledger;
-use deltastep_gpu::delta::MAX_BATCH;
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Span;
 
-use crate::Error;
-use crate::error::attempt;
+use super::Capacity;
 
 /// Every piece starts on a cache line of the GPU.
 pub(crate) const ALIGN: u64 = 128;
@@ -20,36 +18,6 @@ pub(crate) const STAGING_BYTES: u64 = 64 << 10;
 
 /// The most blocks in a launch: above what any GPU runs at once.
 pub(crate) const MAX_BLOCKS: u32 = 1024;
-
-/// How many sequences an op keeps the state of, and how many of them it steps at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Capacity {
-    pub(crate) slots: usize,
-    pub(crate) batch: usize,
-}
-
-impl Capacity {
-    /// One sequence.
-    pub const ONE: Self = Self::new(1, 1);
-
-    /// The most slots.
-    pub const MAX_SLOTS: usize = 1 << u16::BITS;
-
-    /// The most rows in a batch.
-    pub const MAX_BATCH: usize = MAX_BATCH;
-
-    /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
-    /// `batch` is at most `slots`.
-    pub const fn new(slots: usize, batch: usize) -> Self {
-        Self { slots, batch }
-    }
-
-    pub(crate) const fn check(&self) -> Result<(), Error> {
-        attempt!(Error::check_range("the number of slots", self.slots, 1, Self::MAX_SLOTS));
-        let max = if self.slots < Self::MAX_BATCH { self.slots } else { Self::MAX_BATCH };
-        Error::check_range("the size of a batch", self.batch, 1, max)
-    }
-}
 
 /// The memory that an op takes, apart from the stack. A size that does not fit in a `usize` is
 /// `usize::MAX`. Sizes may change between releases, so take them from here and not from a literal.
@@ -67,6 +35,10 @@ pub struct Footprint {
     pub pinned_bytes: usize,
     /// The part of `device_bytes` that holds both banks of all slots.
     pub state_bytes: u64,
+    /// The part of `device_bytes` that holds the weights.
+    pub weights_bytes: u64,
+    /// The part of `device_bytes` that a program's scratch buffers share.
+    pub scratch_bytes: u64,
 }
 
 /// A piece of an allocation.
@@ -95,6 +67,11 @@ impl Region {
         Self { offset: self.offset + index as u64 * bytes, bytes }
     }
 
+    /// The `bytes` from `start` on.
+    pub const fn part(self, start: u64, bytes: u64) -> Self {
+        Self { offset: self.offset + start, bytes }
+    }
+
     /// For indexing an allocation that exists, and so fits in a `usize`.
     pub const fn range(self) -> Range<usize> {
         self.offset as usize..self.end() as usize
@@ -106,27 +83,38 @@ impl Region {
     }
 }
 
-/// What an op needs, whatever its capacity.
+/// What an op or a program needs at its capacity.
 pub(crate) struct Needs {
     pub weights_bytes: u64,
     pub bank_bytes: u64,
-    /// The inputs of one row, as f32.
+    pub scratch_bytes: u64,
+    /// Device memory that it cuts up by itself.
+    pub extra_bytes: u64,
+    /// Of all inputs, each on a cache line of its own.
     pub input_bytes: u64,
-    pub input_count: u64,
-    /// The output of one row, as f32.
+    /// Of all outputs, likewise.
     pub output_bytes: u64,
-    pub jobs_per_row: u32,
+    pub max_blocks: u64,
+    /// Words in which the device reports a failure.
+    pub failure_words: u64,
     /// For one block on the CPU executor.
     pub workspace_bytes: u64,
+    /// What it keeps in the arena on any device.
+    pub kept_bytes: u64,
 }
 
 /// The pieces of an op's three allocations.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
+    pub capacity: Capacity,
+    pub bank_bytes: u64,
+
     // Device memory.
     pub ledgers: Region,
     pub weights: Region,
     pub banks: Region,
+    pub scratch: Region,
+    pub extra: Region,
 
     // The mailbox. What the device writes comes first, so that one copy can fetch it.
     pub receipts: Region,
@@ -140,6 +128,8 @@ pub(crate) struct Plan {
     pub workspace: Region,
     pub cpu_mailbox: Region,
     pub cpu_memory: Region,
+    /// At the end of the arena, on any device.
+    pub kept_bytes: u64,
 }
 
 impl Plan {
@@ -147,26 +137,32 @@ impl Plan {
 
     /// `capacity` has been checked.
     pub const fn new(needs: &Needs, capacity: Capacity) -> Self {
-        let (slots, batch) = (capacity.slots as u64, capacity.batch as u64);
+        let slots = capacity.slots as u64;
         let ledgers = Region::first(slots * Self::LEDGER_BYTES);
         let weights = ledgers.then(needs.weights_bytes);
         let banks = weights.then(slots * 2 * needs.bank_bytes);
+        let scratch = banks.then(needs.scratch_bytes);
+        let extra = scratch.then(needs.extra_bytes);
 
-        let jobs = batch * needs.jobs_per_row as u64;
-        let receipts =
-            Region::first(8 * if jobs < MAX_BLOCKS as u64 { jobs } else { MAX_BLOCKS as u64 });
-        let failures = receipts.then(8 * batch);
-        let output = failures.then(batch * needs.output_bytes);
-        let inputs = output.then(batch * needs.input_bytes + needs.input_count * ALIGN);
+        let blocks =
+            if needs.max_blocks < MAX_BLOCKS as u64 { needs.max_blocks } else { MAX_BLOCKS as u64 };
+        let receipts = Region::first(8 * blocks);
+        let failures = receipts.then(8 * needs.failure_words);
+        let output = failures.then(needs.output_bytes);
+        let inputs = output.then(needs.input_bytes);
 
         let marks = Region::first(slots.div_ceil(8));
         let workspace = marks.then(needs.workspace_bytes);
         let cpu_mailbox = workspace.then(inputs.end());
-        let cpu_memory = cpu_mailbox.then(banks.end());
+        let cpu_memory = cpu_mailbox.then(extra.end());
         Self {
+            capacity,
+            bank_bytes: needs.bank_bytes,
             ledgers,
             weights,
             banks,
+            scratch,
+            extra,
             receipts,
             failures,
             output,
@@ -175,12 +171,18 @@ impl Plan {
             workspace,
             cpu_mailbox,
             cpu_memory,
+            kept_bytes: needs.kept_bytes,
         }
     }
 
     /// The arena on the CPU, with room to align it.
     pub const fn host_bytes(&self) -> u64 {
-        self.cpu_memory.end() + ALIGN - 1
+        self.cpu_memory.end() + ALIGN - 1 + self.kept_bytes
+    }
+
+    /// The arena on a GPU.
+    pub const fn cuda_host_bytes(&self) -> u64 {
+        self.marks.bytes + self.kept_bytes
     }
 
     /// Follows the mailbox in pinned memory.
@@ -191,10 +193,12 @@ impl Plan {
     pub const fn footprint(&self) -> Footprint {
         Footprint {
             host_bytes: saturate(self.host_bytes()),
-            cuda_host_bytes: saturate(self.marks.bytes),
-            device_bytes: self.banks.end(),
+            cuda_host_bytes: saturate(self.cuda_host_bytes()),
+            device_bytes: self.extra.end(),
             pinned_bytes: saturate(self.staging().end()),
             state_bytes: self.banks.bytes,
+            weights_bytes: self.weights.bytes,
+            scratch_bytes: self.scratch.bytes,
         }
     }
 

@@ -20,6 +20,8 @@ pub struct Board {
     pub gpus: u32,
     /// Whether kernels can address pinned memory.
     pub mapped_memory: bool,
+    /// Whether it offers cooperative launches.
+    pub cooperative_launch: bool,
     /// What can be allocated, device and pinned memory together.
     pub memory_bytes: u64,
 }
@@ -33,6 +35,7 @@ impl Board {
         newest_ptx: [7, 4],
         gpus: 1,
         mapped_memory: true,
+        cooperative_launch: true,
         memory_bytes: 8 << 30,
     };
 

@@ -61,7 +61,7 @@ pub struct Fault {
 }
 
 /// Handles are this far apart, so that those of a module's functions fit in between.
-pub const HANDLE_STEP: usize = 16;
+pub const HANDLE_STEP: usize = 64;
 
 const PRIMARY_CONTEXT: usize = HANDLE_STEP;
 
@@ -200,7 +200,7 @@ impl Driver {
             38 => 2 << 20, // The L2 cache.
             75 => board.architecture / 10,
             76 => board.architecture % 10,
-            95 => 1, // Cooperative launches.
+            95 => board.cooperative_launch.into(),
             97 => self.max_shared_bytes(),
             _ => return Err(Refusal::Violation(format!("attribute {id} is not modelled"))),
         };

@@ -17,6 +17,7 @@
 
 mod control;
 mod driver;
+mod kernel;
 mod memory;
 mod module;
 mod stream;

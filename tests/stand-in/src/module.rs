@@ -2,10 +2,10 @@
 
 use std::ffi::CStr;
 
-use deltastep_gpu::delta::{Params, Variant};
-use deltastep_gpu::simt::{CpuLaunch, Span, WARP};
+use deltastep_gpu::simt::{CpuLaunch, WARP};
 
 use crate::driver::{Answer, Driver, HANDLE_STEP, Refusal, Resource, require, status};
+use crate::kernel::{Call, Kernel};
 use crate::memory::KERNEL_VISIBLE;
 use crate::stream::Work;
 
@@ -30,6 +30,12 @@ pub struct LaunchConfig<'a> {
     pub attribute_count: u32,
 }
 
+impl LaunchConfig<'_> {
+    pub fn plain(grid: [u32; 3], block: [u32; 3], shared_bytes: u32, stream: usize) -> Self {
+        Self { grid, block, shared_bytes, stream, attribute: None, attribute_count: 0 }
+    }
+}
+
 /// `CUlaunchAttribute`.
 #[repr(C)]
 pub struct LaunchAttribute {
@@ -41,7 +47,7 @@ pub struct LaunchAttribute {
 pub struct Launch {
     function: usize,
     shape: CpuLaunch,
-    params: Params,
+    call: Call,
 }
 
 /// What follows `name` on the first line that starts with it.
@@ -54,10 +60,6 @@ fn header(text: &str) -> Option<([u32; 2], u32)> {
     let (major, minor) = directive(text, ".version")?.split_once('.')?;
     let architecture = directive(text, ".target")?.strip_prefix("sm_")?;
     Some(([major.parse().ok()?, minor.parse().ok()?], architecture.parse().ok()?))
-}
-
-fn extent<T: Copy>(span: Span<T>) -> (u64, u64) {
-    (span.address(), span.bytes())
 }
 
 impl Driver {
@@ -78,7 +80,7 @@ impl Driver {
     pub fn function(&self, module: usize, name: &CStr) -> Answer<usize> {
         let entry = format!(".entry {}(", name.to_string_lossy());
         require(self.module_text(module)?.contains(&entry), "the image has no such entry point")?;
-        match Variant::ALL.iter().position(|variant| variant.name == name) {
+        match Kernel::all().position(|kernel| kernel.name() == name) {
             Some(index) => Ok(module + 1 + index),
             None => Err(Refusal::Violation(format!("{name:?} has no CPU variant"))),
         }
@@ -104,19 +106,37 @@ impl Driver {
 
     pub fn occupancy(&self, function: usize, shared_bytes: usize) -> Answer<i32> {
         self.check_shared(function, shared_bytes as u32)?;
-        Ok(self.entry_point(function)?.0.blocks_per_sm as i32)
+        Ok(self.entry_point(function)?.0.blocks_per_sm() as i32)
     }
 
-    pub fn launch(&mut self, config: &LaunchConfig, function: usize, params: &Params) -> Answer {
-        let (variant, text) = self.entry_point(function)?;
+    /// # Safety
+    ///
+    /// `params` is the function's argument.
+    pub unsafe fn launch(
+        &mut self,
+        config: &LaunchConfig,
+        function: usize,
+        params: *const u8,
+        is_cooperative: bool,
+    ) -> Answer {
+        let (kernel, text) = self.entry_point(function)?;
         let ([blocks, 1, 1], [threads, 1, 1]) = (config.grid, config.block) else {
             return require(false, "a launch in several dimensions");
         };
         require(blocks > 0, "a launch without blocks")?;
-        require(threads.is_multiple_of(WARP) && threads <= variant.max_threads(), "bad threads")?;
+        require(threads.is_multiple_of(WARP) && threads <= kernel.max_threads(), "bad threads")?;
         self.check_shared(function, config.shared_bytes)?;
-        // The CPU executor would not mind, but a GPU faults.
-        require(!variant.is_tuned() || params.is_aligned(), "a tuned kernel on misaligned rows")?;
+        // SAFETY: the caller's contract.
+        let call = unsafe { kernel.call(params) }?;
+        require(
+            is_cooperative || !call.waits_for_blocks(),
+            "blocks that wait for each other must start together",
+        )?;
+        let fits = blocks <= self.board.sm_count * kernel.blocks_per_sm();
+        require(
+            !is_cooperative || (self.board.cooperative_launch && fits),
+            "the blocks cannot start together",
+        )?;
 
         let attribute = config.attribute.filter(|_| config.attribute_count > 0);
         let starts_early = attribute.is_some_and(|it| it.id == EARLY_START && it.value[0] == 1);
@@ -130,24 +150,19 @@ impl Driver {
         let seed = self.calls.values().sum();
         let shape =
             CpuLaunch { blocks, warps: threads / WARP, shared_bytes: config.shared_bytes, seed };
-        let launch = Launch { function, shape, params: *params };
+        let launch = Launch { function, shape, call };
         self.submit(config.stream, Work::Launch(Box::new(launch)))
     }
 
     /// The views are checked now and not at the launch, to catch memory that was freed in between.
-    pub fn run(&self, Launch { function, shape, params }: &Launch) -> Answer {
-        let (variant, _) = self.entry_point(*function)?;
-        let tensors =
-            params.qkv.into_iter().chain([params.g, params.beta, params.z, params.output]);
-        let words = [params.ledgers, params.report.failures, params.report.receipts].map(extent);
-        let floats = [params.banks, params.weights].map(extent);
-        for (address, bytes) in tensors.map(|it| extent(it.bytes)).chain(words).chain(floats) {
+    pub fn run(&self, Launch { function, shape, call }: &Launch) -> Answer {
+        self.entry_point(*function)?;
+        for (address, bytes) in call.views() {
             self.check_range(KERNEL_VISIBLE, address, bytes)?;
         }
-        let mut workspace = vec![0; variant.workspace_bytes(&params.layout)];
         // SAFETY: each view lies in a live allocation, which only driver calls and a host that
         // waits for this launch touch.
-        unsafe { variant.run_on_cpu(params, *shape, &mut workspace) };
+        unsafe { call.run(*shape) };
         Ok(())
     }
 
@@ -156,10 +171,11 @@ impl Driver {
         require(bytes <= limit, "more shared memory than the function has opted in to")
     }
 
-    fn entry_point(&self, function: usize) -> Answer<(Variant, &str)> {
+    fn entry_point(&self, function: usize) -> Answer<(Kernel, &str)> {
         let place = function % HANDLE_STEP;
-        require((1..=Variant::ALL.len()).contains(&place), "bad function")?;
-        Ok((Variant::ALL[place - 1], self.module_text(function - place)?))
+        let kernel = place.checked_sub(1).and_then(|index| Kernel::all().nth(index));
+        let kernel = kernel.ok_or(Refusal::Violation("bad function".to_owned()))?;
+        Ok((kernel, self.module_text(function - place)?))
     }
 
     fn module_text(&self, module: usize) -> Answer<&str> {

@@ -2,8 +2,6 @@
 
 use std::ffi::{CStr, c_char};
 
-use deltastep_gpu::delta::Params;
-
 use crate::driver::{Answer, Driver, Resource};
 use crate::memory::{DEVICE, Kind, PINNED};
 use crate::module::LaunchConfig;
@@ -60,12 +58,17 @@ exports! {
     ) => put(out, driver.occupancy(function, shared_bytes));
     cuLaunchKernel(
         function: usize, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
-        shared_bytes: u32, stream: usize, arguments: &[&Params; 1], _: usize
+        shared_bytes: u32, stream: usize, arguments: &[*const u8; 1], _: usize
     ) => {
-        let (grid, block) = ([grid_x, grid_y, grid_z], [x, y, z]);
-        let config =
-            LaunchConfig { grid, block, shared_bytes, stream, attribute: None, attribute_count: 0 };
-        driver.launch(&config, function, arguments[0])
+        let config = LaunchConfig::plain([grid_x, grid_y, grid_z], [x, y, z], shared_bytes, stream);
+        driver.launch(&config, function, arguments[0], false)
+    };
+    cuLaunchCooperativeKernel(
+        function: usize, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32,
+        shared_bytes: u32, stream: usize, arguments: &[*const u8; 1]
+    ) => {
+        let config = LaunchConfig::plain([grid_x, grid_y, grid_z], [x, y, z], shared_bytes, stream);
+        driver.launch(&config, function, arguments[0], true)
     };
 
     cuMemAlloc_v2(out: &mut u64, bytes: usize) => put(out, driver.allocate(Kind::Device, bytes));
@@ -115,11 +118,14 @@ exports! {
 
 /// Came with CUDA 11.8. Tests take it out of the file of an older driver.
 #[unsafe(no_mangle)]
-extern "C" fn cuLaunchKernelEx(
+unsafe extern "C" fn cuLaunchKernelEx(
     config: &LaunchConfig,
     function: usize,
-    arguments: &[&Params; 1],
+    arguments: &[*const u8; 1],
     _: usize,
 ) -> i32 {
-    Driver::call("cuLaunchKernelEx", |driver| driver.launch(config, function, arguments[0]))
+    // SAFETY: the caller keeps the contract of the real function.
+    Driver::call("cuLaunchKernelEx", |driver| unsafe {
+        driver.launch(config, function, arguments[0], false)
+    })
 }

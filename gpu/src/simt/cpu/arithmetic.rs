@@ -2,9 +2,9 @@
 
 use half::f16;
 
-use super::{Block, WIDTH};
+use super::WIDTH;
 use crate::simt::lanes::{Lanes, U32, from_fn};
-use crate::simt::{F32, Kernel, Mask};
+use crate::simt::{F32, Mask};
 
 #[inline(always)]
 pub(in crate::simt) fn lane() -> U32 {
@@ -79,34 +79,32 @@ fn soft_mul_add(a: f32, b: f32, c: f32) -> f32 {
     odd as f32
 }
 
-/// Runs a block with the widest instructions that the processor has.
-pub(super) fn run_vectorised<K: Kernel>(kernel: &K, block: &mut Block, params: &K::Params) {
-    #[cfg(target_arch = "x86_64")]
-    if x86::is_available() {
-        // SAFETY: the processor has the instructions.
-        return unsafe { x86::run(kernel, block, params) };
+#[inline(always)]
+pub(in crate::simt) fn ballot(mask: Mask) -> u32 {
+    (0..WIDTH).fold(0, |bits, lane| bits | mask.0.0[lane] & 1 << lane)
+}
+
+#[inline(always)]
+pub(in crate::simt) fn add_products(mut sum: U32, bytes: U32, halves: [U32; 2]) -> U32 {
+    for i in 0..4 {
+        let half = halves[i as usize / 2].map(|pair| (pair >> (i % 2 * 16)) as i16 as u32);
+        sum = sum + half * (bytes >> (8 * i) & 0xff);
     }
-    kernel.run(block, params);
+    sum
 }
 
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+pub(super) mod x86 {
     use core::arch::x86_64::{__m256, _mm256_fmadd_ps};
     use core::mem::transmute;
 
-    use super::{Block, F32, Kernel, Lanes};
+    use super::{F32, Lanes};
 
     cpufeatures::new!(features, "avx2", "fma");
 
     #[inline(always)]
     pub fn is_available() -> bool {
         features::get()
-    }
-
-    /// A second copy of the kernel, in which the compiler may use AVX2 and inlines `mul_add`.
-    #[target_feature(enable = "avx2,fma")]
-    pub fn run<K: Kernel>(kernel: &K, block: &mut Block, params: &K::Params) {
-        kernel.run(block, params);
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::WIDTH;
 use crate::simt::lanes::{Lanes, U32, from_fn};
 use crate::simt::{F32, Mask, Quad};
 
-pub(in crate::simt) use self::store as store_once;
+pub(in crate::simt) use self::{atomic_add as release_add, store as store_once};
 
 pub(in crate::simt) type SharedAddress = u64;
 
@@ -125,7 +125,7 @@ pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
 }
 
 #[inline(always)]
-pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32) {}
+pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32, _warp: u32, _warps: u32) {}
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn start_copy(to: u64, from: u64, quads: u32) {
@@ -197,4 +197,47 @@ pub(in crate::simt) unsafe fn scatter_shared(address: u64, index: U32, mask: Mas
         // SAFETY: the caller's contract.
         unsafe { pointer::<f32>(address).add(index.0[lane] as usize).write(value.0[lane]) };
     }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn pick_shared(address: u64, index: U32, mask: Mask) -> F32 {
+    // SAFETY: the caller's contract.
+    F32::from_bits(unsafe { gather(address, true, index, mask) })
+}
+
+#[inline(always)]
+pub(in crate::simt) fn generic_address(address: u64) -> usize {
+    address as usize
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset: U32) -> [U32; N] {
+    let mut words = [U32::splat(0); N];
+    for lane in 0..WIDTH {
+        // SAFETY: the caller's contract.
+        let own = unsafe { pointer::<[u32; N]>(address + u64::from(offset.0[lane])).read() };
+        for i in 0..N {
+            words[i].0[lane] = own[i];
+        }
+    }
+    words
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u64, step: u32) -> [U32; N] {
+    let mut words = [U32::splat(0); N];
+    for quarter in 0..4 {
+        // SAFETY: the caller's contract.
+        let own = unsafe { pointer::<[u32; N]>(address + quarter as u64 * u64::from(step)).read() };
+        for i in 0..N {
+            words[i].0[8 * quarter..][..8].fill(own[i]);
+        }
+    }
+    words
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn acquire(address: u64) -> u64 {
+    // SAFETY: the caller's contract.
+    unsafe { pointer::<u64>(address).read() }
 }

@@ -4,13 +4,17 @@ mod arithmetic;
 mod float_mode;
 mod memory;
 mod order;
+mod vectorise;
 
-pub(super) use arithmetic::{all, from_f16, lane, mul_add, of_lane, sqrt, swap, to_f16};
+use core::cell::Cell;
+
+pub(super) use arithmetic::*;
 pub(super) use memory::*;
 
 use super::{Crew, Kernel, Shared, Span, Table, WARP};
 pub use float_mode::with_standard_floats;
 use order::Shuffler;
+pub(crate) use vectorise::perform;
 
 /// Elements of a `Lanes` that one call works on.
 pub(super) const WIDTH: usize = WARP as usize;
@@ -24,7 +28,7 @@ const ALIGN: usize = 64;
 
 /// Entry points exist only in the PTX.
 macro_rules! entry_point {
-    ($name:ident, $kernel:expr, $params:ty) => {};
+    ($name:ident, |$block:ident, $params:ident: &$type:ty| $body:expr) => {};
 }
 pub(crate) use entry_point;
 
@@ -41,8 +45,8 @@ pub struct CpuLaunch {
     pub seed: u64,
 }
 
-/// The workspace that a launch needs, given the sum of its crews' [`register_bytes`].
-pub(crate) const fn workspace_bytes(shared_bytes: u32, register_bytes: usize) -> usize {
+/// The workspace that a launch needs, given what its crews keep between phases.
+pub const fn workspace_bytes(shared_bytes: u32, register_bytes: usize) -> usize {
     ALIGN - 1 + (shared_bytes as usize).next_multiple_of(ALIGN) + register_bytes
 }
 
@@ -52,6 +56,9 @@ pub(crate) const fn register_bytes<C: Crew>(warps: u32) -> usize {
 }
 
 /// Runs every block of a launch on the calling thread.
+///
+/// Blocks run one after another, so one that would wait for the others pauses. Once all have, each
+/// resumes, with nothing left in its shared memory.
 ///
 /// # Safety
 ///
@@ -76,19 +83,27 @@ pub unsafe fn run_on_cpu<K: Kernel>(
         launch,
         params_address: core::ptr::from_ref(params).addr(),
         shuffler: Shuffler::new(launch.seed),
+        resumes_at: None,
+        paused_at: Cell::new(None),
         shared,
         registers: Span::new(
             registers as u64,
             register_bytes.expect("no room for shared memory") as u64,
         ),
     };
-    for index in block.shuffler.shuffle(launch.blocks) {
-        block.index = index;
-        // All ones is a NaN, which makes a read of something never written fail the step.
-        let shared = core::ptr::with_exposed_provenance_mut::<u8>(block.shared);
-        // SAFETY: the shared memory is inside the workspace.
-        unsafe { shared.write_bytes(0xff, launch.shared_bytes as usize) };
-        with_standard_floats(|| arithmetic::run_vectorised(kernel, &mut block, params));
+    loop {
+        for index in block.shuffler.shuffle(launch.blocks) {
+            block.index = index;
+            // All ones is a NaN, which makes a read of something never written fail the step.
+            let shared = core::ptr::with_exposed_provenance_mut::<u8>(block.shared);
+            // SAFETY: the shared memory is inside the workspace.
+            unsafe { shared.write_bytes(0xff, launch.shared_bytes as usize) };
+            with_standard_floats(|| kernel.run(&block, params));
+        }
+        block.resumes_at = block.paused_at.take();
+        if block.resumes_at.is_none() {
+            break;
+        }
     }
 }
 
@@ -98,6 +113,8 @@ pub struct Block {
     launch: CpuLaunch,
     params_address: usize,
     shuffler: Shuffler,
+    resumes_at: Option<u32>,
+    paused_at: Cell<Option<u32>>,
     /// Where the workspace holds the shared memory.
     shared: usize,
     /// The rest of the workspace.
@@ -107,6 +124,11 @@ pub struct Block {
 impl Block {
     pub(crate) fn index(&self) -> u32 {
         self.index
+    }
+
+    /// Blocks in the launch.
+    pub(crate) fn count(&self) -> u32 {
+        self.launch.blocks
     }
 
     /// The SM that runs the block.
@@ -129,13 +151,40 @@ impl Block {
 
     /// Runs `count` phases, at least one.
     #[inline(always)]
-    pub(crate) fn phases(&mut self, count: u32, crews: impl Crews) {
+    pub(crate) fn phases(&self, count: u32, crews: impl Crews) {
         for phase in core::iter::once(None).chain((0..count).map(Some)) {
             for warp in self.shuffler.shuffle(self.launch.warps) {
                 // SAFETY: the registers are the block's own, and the phases run in order.
                 unsafe { crews.work(phase, warp, self.registers, 0) };
             }
         }
+    }
+
+    /// The warps, for a loop that is one phase. A barrier follows it.
+    pub(crate) fn phase(&self) -> impl Iterator<Item = u32> + use<> {
+        self.warps()
+    }
+
+    /// The warps, for a loop that no barrier follows.
+    pub(crate) fn warps(&self) -> impl Iterator<Item = u32> + use<> {
+        self.shuffler.shuffle(self.launch.warps)
+    }
+
+    /// True for one warp, between phases.
+    pub(crate) fn is_leader(&self) -> bool {
+        true
+    }
+
+    /// Whether the block must return before it waits for the others. All of them pause at the same
+    /// `point`.
+    pub(crate) fn pauses_at(&self, point: u32) -> bool {
+        self.paused_at.set(Some(point));
+        true
+    }
+
+    /// Where the block paused, unless this is its start.
+    pub(crate) fn resumes_at(&self) -> Option<u32> {
+        self.resumes_at
     }
 }
 

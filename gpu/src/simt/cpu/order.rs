@@ -1,16 +1,18 @@
 //! Seeded orders for blocks and warps, made without a table.
 
+use core::cell::Cell;
+
 /// A stream of permutations.
-pub(super) struct Shuffler(u64);
+pub(super) struct Shuffler(Cell<u64>);
 
 impl Shuffler {
     pub fn new(seed: u64) -> Self {
-        Self(seed)
+        Self(Cell::new(seed))
     }
 
     /// Each number below `count` once: a walk from a random start, with a random stride that shares
     /// no factor with `count`. Any two numbers come in either order.
-    pub fn shuffle(&mut self, count: u32) -> impl Iterator<Item = u32> + use<> {
+    pub fn shuffle(&self, count: u32) -> impl Iterator<Item = u32> + use<> {
         let modulus = count.max(1);
         let mut next = self.random() % modulus;
         let mut stride = self.random() % modulus;
@@ -24,9 +26,9 @@ impl Shuffler {
     }
 
     /// The upper half of a linear congruential generator, with Knuth's constants.
-    fn random(&mut self) -> u32 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 32) as u32
+    fn random(&self) -> u32 {
+        self.0.update(|x| x.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
+        (self.0.get() >> 32) as u32
     }
 }
 
@@ -43,7 +45,7 @@ mod tests {
 
     #[test]
     fn every_order_is_a_permutation() {
-        let mut shuffler = Shuffler::new(1);
+        let shuffler = Shuffler::new(1);
         for count in (0..64).cycle().take(1000) {
             let seen = shuffler.shuffle(count).fold(0u64, |seen, i| seen ^ 1 << i);
             assert_eq!(seen, (1 << count) - 1);

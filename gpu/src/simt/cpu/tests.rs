@@ -42,7 +42,7 @@ struct RelayInPhase(u32);
 impl Kernel for RelayInPhase {
     type Params = Span<f32>;
 
-    fn run(&self, block: &mut Block, &output: &Span<f32>) {
+    fn run(&self, block: &Block, &output: &Span<f32>) {
         let crew = Relay { read_phase: self.0, shared: block.shared(WARPS), output };
         block.phases(2, (crew, ()));
     }
@@ -54,7 +54,7 @@ struct Underflow;
 impl Kernel for Underflow {
     type Params = Span<f32>;
 
-    fn run(&self, _: &mut Block, output: &Span<f32>) {
+    fn run(&self, _: &Block, output: &Span<f32>) {
         let smallest = F32::splat(core::hint::black_box(f32::MIN_POSITIVE));
         output.store(Quad::splat(smallest * 0.5));
     }

@@ -2,7 +2,7 @@
 
 use core::arch::asm;
 
-use super::{ALL_LANES, shuffle, shuffle_xor, this_lane, vote_all};
+use super::{ALL_LANES, shuffle, shuffle_xor, this_lane, vote_all, vote_ballot};
 use crate::simt::lanes::{Lanes, U32};
 use crate::simt::{F32, Mask, WARP};
 
@@ -60,4 +60,22 @@ pub(in crate::simt) fn to_f16(value: f32) -> u32 {
             options(pure, nomem, nostack));
     }
     bits.into()
+}
+
+#[inline(always)]
+pub(in crate::simt) fn ballot(mask: Mask) -> u32 {
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    unsafe { vote_ballot(ALL_LANES, mask.has(0)) }
+}
+
+#[inline(always)]
+pub(in crate::simt) fn add_products(sum: U32, bytes: U32, [low, high]: [U32; 2]) -> U32 {
+    let mut sum = sum.0[0];
+    // SAFETY: arithmetic on registers.
+    unsafe {
+        asm!("dp2a.lo.s32.u32 {0}, {2}, {1}, {0};", "dp2a.hi.s32.u32 {0}, {3}, {1}, {0};",
+            inout(reg32) sum, in(reg32) bytes.0[0], in(reg32) low.0[0], in(reg32) high.0[0],
+            options(pure, nomem, nostack));
+    }
+    Lanes([sum])
 }

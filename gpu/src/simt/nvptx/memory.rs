@@ -191,16 +191,16 @@ pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
 }
 
 #[inline(always)]
-pub(in crate::simt) fn prefetch(address: u64, bytes: u32) {
+pub(in crate::simt) fn prefetch(address: u64, bytes: u32, warp: u32, warps: u32) {
     const LINE_BYTES: u32 = 128;
-    let mut offset = this_lane() * LINE_BYTES;
+    let mut offset = (warp * WARP + this_lane()) * LINE_BYTES;
     while offset < bytes {
         // SAFETY: a prefetch changes nothing that a program can see.
         unsafe {
             asm!("prefetch.global.L2 [{}];", in(reg64) address + u64::from(offset),
                 options(readonly, nostack));
         }
-        offset += WARP * LINE_BYTES;
+        offset += warps * WARP * LINE_BYTES;
     }
 }
 
@@ -285,4 +285,72 @@ pub(in crate::simt) unsafe fn scatter_shared(address: u32, index: U32, mask: Mas
                 in(reg32) value.0[0], options(nostack));
         }
     }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn pick_shared(address: u32, index: U32, mask: Mask) -> F32 {
+    // SAFETY: the caller's contract.
+    Lanes([if mask.has(0) { unsafe { read_shared(address + 4 * index.0[0]) } } else { 0.0 }])
+}
+
+#[inline(always)]
+pub(in crate::simt) fn generic_address(address: u32) -> usize {
+    let generic;
+    // SAFETY: a conversion between registers.
+    unsafe {
+        asm!("cvta.shared.u64 {}, {};", out(reg64) generic, in(reg64) u64::from(address),
+            options(pure, nomem, nostack));
+    }
+    generic
+}
+
+/// The `$n` words at `$address`, where `$n` is 2 or 4.
+macro_rules! load_words {
+    ($instruction:literal, $class:ident $address:expr, $n:expr) => {{
+        let mut v = [0; 4];
+        // SAFETY: the caller's contract.
+        unsafe {
+            if $n == 2 {
+                asm!(concat!($instruction, ".v2.u32 {{{}, {}}}, [{}];"), out(reg32) v[0],
+                    out(reg32) v[1], in($class) $address, options(readonly, nostack));
+            } else {
+                asm!(concat!($instruction, ".v4.u32 {{{}, {}, {}, {}}}, [{}];"),
+                    out(reg32) v[0], out(reg32) v[1], out(reg32) v[2], out(reg32) v[3],
+                    in($class) $address, options(readonly, nostack));
+            }
+        }
+        crate::simt::lanes::from_fn(|i| Lanes([v[i]]))
+    }};
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset: U32) -> [U32; N] {
+    load_words!("ld.global.cs", reg64 address + u64::from(offset.0[0]), N)
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u32, step: u32) -> [U32; N] {
+    load_words!("ld.shared", reg32 address + this_lane() / 8 * step, N)
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn release_add(address: u64, amount: u64) {
+    // SAFETY: the caller's contract. The barrier puts the other lanes' writes before the release.
+    unsafe {
+        warp_barrier(ALL_LANES);
+        asm!("{{ .reg .pred first; setp.eq.u32 first, {}, 0;",
+            "@first red.release.gpu.global.add.u64 [{}], {}; }}",
+            in(reg32) this_lane(), in(reg64) own(address, 8), in(reg64) amount, options(nostack));
+    }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn acquire(address: u64) -> u64 {
+    let word;
+    // SAFETY: the caller's contract.
+    unsafe {
+        asm!("ld.acquire.gpu.global.u64 {}, [{}];", out(reg64) word, in(reg64) address,
+            options(nostack));
+    }
+    word
 }

@@ -12,7 +12,7 @@ use core::arch::{asm, global_asm, nvptx};
 pub(super) use arithmetic::*;
 pub(super) use memory::*;
 
-use super::{Crew, Shared, Span, Table, WARP};
+use super::{Crew, Shared, Span, Table, WARP, Work};
 
 /// Elements of a `Lanes` that one thread holds.
 pub(super) const WIDTH: usize = 1;
@@ -38,23 +38,24 @@ unsafe extern "unadjusted" {
     fn shuffle(lanes: u32, value: u32, source: u32, last_lane: u32) -> u32;
     #[link_name = "llvm.nvvm.vote.all.sync"]
     fn vote_all(lanes: u32, value: bool) -> bool;
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    fn vote_ballot(lanes: u32, value: bool) -> u32;
 }
 
-/// Defines the PTX entry point `$name` for a kernel, which is a constant that the code is
-/// specialised on.
+/// Defines the PTX entry point `$name`.
 macro_rules! entry_point {
-    ($name:ident, $kernel:expr, $params:ty) => {
+    ($name:ident, |$block:ident, $params:ident: &$type:ty| $body:expr) => {
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
-        extern "ptx-kernel" fn $name(params: $params) {
+        extern "ptx-kernel" fn $name(params: $type) {
             let params_address;
             // SAFETY: takes the address of the argument, under the name that LLVM gives it.
             unsafe {
                 core::arch::asm!(concat!("mov.u64 {}, ", stringify!($name), "_param_0;"),
                     out(reg64) params_address, options(pure, nomem, nostack));
             }
-            let mut block = $crate::simt::Block { params_address };
-            $crate::simt::Kernel::run(&{ $kernel }, &mut block, &params);
+            let ($block, $params) = (&$crate::simt::Block::new(params_address), &params);
+            $body;
         }
     };
 }
@@ -62,10 +63,23 @@ pub(crate) use entry_point;
 
 /// The running block.
 pub struct Block {
-    pub(crate) params_address: u64,
+    params_address: u64,
+    warp: u32,
 }
 
 impl Block {
+    #[inline(always)]
+    pub(crate) fn new(params_address: u64) -> Self {
+        Self { params_address, warp: warp() }
+    }
+
+    /// Blocks in the launch.
+    #[inline(always)]
+    pub(crate) fn count(&self) -> u32 {
+        // SAFETY: reads a special register.
+        unsafe { nvptx::_grid_dim_x() as u32 }
+    }
+
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
         // SAFETY: reads a special register.
@@ -100,9 +114,62 @@ impl Block {
 
     /// Runs `count` phases, at least one.
     #[inline(always)]
-    pub(crate) fn phases(&mut self, count: u32, crews: impl Crews) {
-        crews.work(warp(), count);
+    pub(crate) fn phases(&self, count: u32, crews: impl Crews) {
+        crews.work(self.warp, count);
     }
+
+    /// The warps, for a loop that is one phase. A barrier follows it.
+    #[inline(always)]
+    pub(crate) fn phase(&self) -> impl Iterator<Item = u32> + use<> {
+        Phase(Some(self.warp))
+    }
+
+    /// The warps, for a loop that no barrier follows.
+    #[inline(always)]
+    pub(crate) fn warps(&self) -> impl Iterator<Item = u32> + use<> {
+        Some(self.warp).into_iter()
+    }
+
+    /// True for one warp, between phases.
+    #[inline(always)]
+    pub(crate) fn is_leader(&self) -> bool {
+        self.warp == 0
+    }
+
+    /// Blocks run side by side here, so none has to make way for the others.
+    #[inline(always)]
+    pub(crate) fn pauses_at(&self, _point: u32) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn resumes_at(&self) -> Option<u32> {
+        None
+    }
+}
+
+struct Phase(Option<u32>);
+
+impl Iterator for Phase {
+    type Item = u32;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<u32> {
+        self.0.take()
+    }
+}
+
+impl Drop for Phase {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: kernel code starts a phase only where all of the block does.
+        unsafe { barrier(0) };
+    }
+}
+
+#[inline(always)]
+pub(crate) fn perform<A>(work: &impl Work<A>, argument: &A) {
+    work.work(argument);
 }
 
 /// A list of crews.

@@ -1,0 +1,35 @@
+//! The activation that joins a gate and an up projection.
+//!
+//! ```text
+//! g = min(gate, limit)        u = clamp(up, ±limit)
+//! output = g·σ(g·(linear + cubic·g²))·(u + up_shift)
+//! ```
+//!
+//! With `cubic` zero this is SiLU. It is also GELU's tanh form, since ½·(1 + tanh x) = σ(2x).
+
+use crate::math::sigmoid;
+use crate::simt::{Quad, each};
+
+/// The constants in the formula.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Gating {
+    pub linear: f32,
+    pub cubic: f32,
+    pub limit: f32,
+    pub up_shift: f32,
+}
+
+impl Gating {
+    /// The limit can hide an infinity, so the caller checks both inputs.
+    #[inline(always)]
+    pub(crate) fn apply(&self, mut gate: Quad, mut up: Quad) -> Quad {
+        for i in 0..4 {
+            gate.0[i] = gate.0[i].min(self.limit);
+            up.0[i] = up.0[i].min(self.limit).max(-self.limit);
+        }
+        let slope = (gate * self.cubic).mul_add(gate, self.linear.into());
+        gate * each!(sigmoid(gate * slope)) * (up + self.up_shift)
+    }
+}

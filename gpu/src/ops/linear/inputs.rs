@@ -1,0 +1,94 @@
+//! From a run's inputs to shared memory: the norm, and the rounding for quantised weights.
+
+use core::ops::Range;
+
+use super::run::Run;
+use super::tiling::{Pairs, QUARTERS, Tiling, chunk_len, segment_passes};
+use super::{CHUNK, Linear, NORM_WEIGHT};
+use crate::op::Context;
+use crate::ops::squares::{self, STRETCH};
+use crate::simt::{F32, Mask, PASS, Quad, Shared, lane};
+
+/// 127·256, so that an integer also splits into two signed bytes, as tensor cores take them.
+const LARGEST: f32 = 32512.0;
+
+/// Keeps the reciprocal of a step finite.
+const MIN_MAGNITUDE: f32 = 1e-32;
+
+#[inline(always)]
+pub(super) fn sum_squares(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling) {
+    let stretches = op.layout.inputs.div_ceil(STRETCH);
+    for warp in cx.phase() {
+        for (route, stretch) in Pairs::new(run.routes, stretches, warp, cx.warps) {
+            let x = squares::load(run.inputs(op, cx, route), stretch);
+            tiling.squares(route).set(stretch, squares::of_stretch(&squares::widen(&x)));
+        }
+    }
+}
+
+/// Places the inputs of a `panel` of segments.
+#[inline(always)]
+pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel: &Range<u32>) {
+    let (layout, has_norm) = (&op.layout, cx.has(NORM_WEIGHT));
+    let (first, end) =
+        (panel.start * segment_passes(layout.bits), panel.end * segment_passes(layout.bits));
+    let passes = end.min(layout.inputs.div_ceil(PASS)) - first;
+    let pass_len = QUARTERS * chunk_len(layout.bits);
+    for warp in cx.phase() {
+        for (route, pass) in Pairs::new(run.routes, passes, warp, cx.warps) {
+            let start = (first + pass) * PASS;
+            let x = run.inputs(op, cx, route).pass(start).load();
+            let (mut r, mut gain, mut sound) = (1.0, Quad::splat(1.0), Mask::splat(true));
+            if has_norm {
+                let weight = cx.flat::<f32>(NORM_WEIGHT).pass(start).load();
+                let squares = squares::total(tiling.squares(route));
+                (r, gain) =
+                    (squares::inverse_rms(squares, layout.inputs, op.eps), weight + op.shift);
+                sound = Mask::splat(squares.is_finite());
+            }
+            let (x, to) =
+                (x.widen() * r * gain, tiling.inputs(route).part(pass * pass_len, pass_len));
+            if layout.is_quantised() {
+                place_integers(x, to);
+            } else {
+                let first = (lane() >> 3) * chunk_len(32) + (lane() & 7) * 4;
+                for i in 0..4 {
+                    to.scatter(first + i as u32, x.0[i]);
+                }
+            }
+            if !(sound & x.is_finite()).all() {
+                run.fail(op, cx, route);
+            }
+        }
+    }
+}
+
+/// Rounds four chunks, each in eight lanes.
+#[inline(always)]
+fn place_integers(x: Quad, to: Shared) {
+    /// Adding this rounds to an integer, and leaves it in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+
+    let mut largest = F32::splat(MIN_MAGNITUDE);
+    for i in 0..4 {
+        largest = largest.max(x.0[i].abs());
+    }
+    for level in 0..3 {
+        largest = largest.max(largest.swap(1 << level));
+    }
+    let rounded = x.mul_add(F32::splat(LARGEST) / largest, ROUNDER.into());
+    let [a, b, c, d] = (rounded - ROUNDER).0;
+    let mut sum = (a + b) + (c + d);
+    for level in 0..3 {
+        sum = sum + sum.swap(1 << level);
+    }
+
+    let (chunk, own) = ((lane() >> 3) * chunk_len(8), lane() & 7);
+    for pair in 0..2 {
+        let (low, high) = (rounded.0[2 * pair].to_bits(), rounded.0[2 * pair + 1].to_bits());
+        to.scatter(chunk + own * 2 + pair as u32, F32::from_bits(low & 0xffff | high << 16));
+    }
+    // The first two lanes write the step and the sum, and the others aim past the end.
+    let place = chunk + CHUNK / 2 + (own & 1) + (own >> 1 << 16);
+    to.scatter(place, own.equals(0).select(largest * (1.0 / LARGEST), sum));
+}

@@ -1,0 +1,37 @@
+//! The ops of a program. A new one takes a file here and a line in the list below.
+
+mod gating;
+pub mod linear;
+mod registry;
+mod squares;
+mod transfer;
+
+pub use gating::Gating;
+pub use registry::{Entry, Image, Solo, SoloParams};
+pub use transfer::Transfer;
+
+registry::ops! {
+    // These run in the program kernel only. The step has a module of entry points of its own.
+    inner {
+        Transfer(Transfer),
+        Step(crate::delta::Step),
+    }
+
+    // These run in the program kernel, and as the entry point that is named.
+    forward {
+        Linear(linear::Linear) = op_linear,
+
+        // Along rows.
+
+        // With a state.
+
+        // Experts.
+    }
+
+    // These run only as the entry point that is named, in the image of the `grad` feature.
+    backward {
+        // Along rows.
+
+        // With a state.
+    }
+}

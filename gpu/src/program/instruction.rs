@@ -1,0 +1,130 @@
+//! One op in a program's list. It holds no address, so the list serves every launch.
+
+use crate::op::{MAX_OPERANDS, Share};
+use crate::ops::Settings;
+use crate::simt::{Dtype, Tensor};
+
+/// The most ops in a stage: as many as a window in shared memory holds.
+pub const MAX_STAGE_OPS: u32 = 8;
+
+/// With this many blocks for each op of a stage, none is shared by two ops.
+const BLOCKS_TO_SPARE: u32 = 4;
+
+/// An op, its operands, and its place in its stage.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(16))]
+pub struct Instruction {
+    /// Its part of the grid.
+    pub portion: Portion,
+    /// The number of its stage.
+    pub stage: u32,
+    /// The op.
+    pub settings: Settings,
+    /// Its operands.
+    pub operands: [Operand; MAX_OPERANDS],
+}
+
+/// Rows at an offset from one of the launch's bases.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Operand {
+    /// Bytes from the start of the base.
+    pub offset: u64,
+    /// The most that it spans. Zero for an operand that is left out.
+    pub bytes: u64,
+    /// Elements from one row to the next, beyond those that the base has.
+    pub row_stride: u32,
+    /// The number of the base.
+    pub base: u8,
+    /// How its elements are stored.
+    pub dtype: Dtype,
+}
+
+impl Operand {
+    /// One that is left out.
+    pub const ABSENT: Self =
+        Self { offset: 0, bytes: 0, row_stride: 0, base: 0, dtype: Dtype::F32 };
+
+    /// The rows, given their base.
+    #[inline(always)]
+    pub fn link(&self, base: Tensor) -> Tensor {
+        Tensor {
+            bytes: base.bytes.up_to(self.offset, self.bytes),
+            row_stride: base.row_stride + self.row_stride,
+            dtype: self.dtype,
+        }
+    }
+}
+
+/// An op's part of the grid. Its stage's ops lie side by side from 0 to 1, each as wide as its cost.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Portion {
+    /// Where it starts: exactly where the op before it ends.
+    pub from: f32,
+    /// Where it ends.
+    pub to: f32,
+    /// Ops of the stage before it.
+    pub index: u32,
+    /// Ops in the stage.
+    pub count: u32,
+}
+
+impl Portion {
+    /// The tasks that fall to one of `blocks` blocks.
+    #[inline(always)]
+    pub(super) fn share(&self, block: u32, blocks: u32) -> Share {
+        let (start, end) = (self.edge(self.from, 0, blocks), self.edge(self.to, 1, blocks));
+        Share {
+            from: fraction(block as f32, start, end),
+            to: fraction((block + 1) as f32, start, end),
+        }
+    }
+
+    /// Where the portion starts or ends, in blocks. Two ops in one block run one after the other,
+    /// which hurts most where each takes little more than its latency.
+    #[inline(always)]
+    fn edge(&self, at: f32, is_end: u32, blocks: u32) -> f32 {
+        if blocks < BLOCKS_TO_SPARE * self.count {
+            return at * blocks as f32;
+        }
+        ((at * (blocks - self.count) as f32 + 0.5) as u32 + self.index + is_end) as f32
+    }
+}
+
+/// How much of the way from `start` to `end` lies before `at`. It is rounded up, so that as many
+/// blocks as tasks take one each.
+#[inline(always)]
+fn fraction(at: f32, start: f32, end: f32) -> u32 {
+    const ROUNDING: u32 = Share::WHOLE >> 22;
+    if at <= start && at < end {
+        0
+    } else if at >= end {
+        Share::WHOLE
+    } else {
+        (((at - start) / (end - start) * Share::WHOLE as f32) as u32 + ROUNDING).min(Share::WHOLE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_blocks_take_each_task_once() {
+        let edges = [0.0, 1e-6, 0.3, 0.3, 0.99999, 1.0];
+        for blocks in 1..200 {
+            for (index, edge) in (0..).zip(edges.windows(2)) {
+                let portion = Portion { from: edge[0], to: edge[1], index, count: 5 };
+                for tasks in [1, 7, blocks, 1 << 30] {
+                    let end = (0..blocks).fold(0, |next, block| {
+                        let own = portion.share(block, blocks).of(tasks);
+                        assert!(own.start == next && own.end >= next, "{portion:?} in {blocks}");
+                        own.end
+                    });
+                    assert_eq!(end, tasks);
+                }
+            }
+        }
+    }
+}

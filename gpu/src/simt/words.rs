@@ -1,0 +1,47 @@
+//! Accesses to words that are not plain floats: packed weights, and indices.
+
+use super::{Dtype, F32, Shared, Span, U32, WARP, target};
+
+impl Span<u8> {
+    /// For each lane, the `N` words at `start` plus its `offset`, in bytes. `N` is 2 or 4. The
+    /// caches are told that nobody will want them again soon.
+    #[inline(always)]
+    pub(crate) fn stream<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
+        let farthest = offset.0.into_iter().fold(0, u32::max);
+        self.part(u64::from(start) + u64::from(farthest), 4 * N as u32);
+        // SAFETY: the words are inside the view.
+        unsafe { target::stream_words(self.address() + u64::from(start), offset) }
+    }
+}
+
+impl Span<u32> {
+    /// For each lane, the word that it names, or zero past the end.
+    #[inline(always)]
+    pub(crate) fn pick(self, index: U32) -> U32 {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::gather(self.address(), true, index, index.less_than(self.len())) }
+    }
+}
+
+impl Shared {
+    /// For the eight lanes of quarter q of the warp, the `N` words from `start + q·step` on. `N` is
+    /// 2 or 4.
+    #[inline(always)]
+    pub fn by_quarter<const N: usize>(self, start: u32, step: u32) -> [U32; N] {
+        let words = self.part(start, (WARP / 8 - 1) * step + N as u32);
+        // SAFETY: the words are inside the view.
+        unsafe { target::read_by_quarter(words.address, 4 * step) }
+    }
+}
+
+impl Dtype {
+    /// The two 16-bit floats in a word, low half first.
+    #[inline(always)]
+    pub(crate) fn widen_pair(self, pair: U32) -> [F32; 2] {
+        if self == Self::Bf16 {
+            [F32::from_bits(pair << 16), F32::from_bits(pair & 0xffff_0000)]
+        } else {
+            [pair.map(target::from_f16), (pair >> 16).map(target::from_f16)]
+        }
+    }
+}

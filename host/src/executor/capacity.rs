@@ -1,0 +1,53 @@
+//! How much an op or a program has room for.
+
+use deltastep_gpu::delta::MAX_BATCH;
+
+use crate::Error;
+use crate::error::attempt;
+
+/// How many sequences an op keeps the state of, and how many of them it steps at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Capacity {
+    pub(crate) slots: usize,
+    pub(crate) batch: usize,
+    pub(crate) tokens: usize,
+}
+
+impl Capacity {
+    /// One sequence.
+    pub const ONE: Self = Self::new(1, 1);
+
+    /// The most slots.
+    pub const MAX_SLOTS: usize = 1 << u16::BITS;
+
+    /// The most rows in a batch.
+    pub const MAX_BATCH: usize = MAX_BATCH;
+
+    /// The most that the batch times the tokens may be.
+    pub const MAX_ROWS: usize = 1 << 16;
+
+    /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
+    /// `batch` is at most `slots`.
+    pub const fn new(slots: usize, batch: usize) -> Self {
+        Self { slots, batch, tokens: 1 }
+    }
+
+    /// Lets one call of a [`Program`](crate::Program) take up to this many tokens of each sequence.
+    /// A [`DeltaStep`](crate::DeltaStep) takes one, whatever this says.
+    #[must_use]
+    pub const fn with_tokens(self, tokens: usize) -> Self {
+        Self { tokens, ..self }
+    }
+
+    /// The most rows of a buffer: the batch times the tokens.
+    pub const fn rows(&self) -> usize {
+        self.batch.saturating_mul(self.tokens)
+    }
+
+    pub(crate) const fn check(&self) -> Result<(), Error> {
+        attempt!(Error::check_range("the number of slots", self.slots, 1, Self::MAX_SLOTS));
+        let max = if self.slots < Self::MAX_BATCH { self.slots } else { Self::MAX_BATCH };
+        attempt!(Error::check_range("the size of a batch", self.batch, 1, max));
+        Error::check_range("the number of tokens", self.tokens, 1, Self::MAX_ROWS / self.batch)
+    }
+}

@@ -1,0 +1,151 @@
+//! The end of a build: the last checks, the places of the scratch buffers, and the sizes.
+
+use deltastep_gpu::commit::MAX_SHARES;
+use deltastep_gpu::delta::Variant;
+use deltastep_gpu::ops::Settings;
+use deltastep_gpu::program::{self as kernel, Instruction};
+use deltastep_gpu::simt::workspace_bytes;
+
+use super::node::{Access, Content, Node, Role, Rows, is_written};
+use super::{Builder, Fault};
+use crate::executor::{ALIGN, Needs, Plan, Region};
+use crate::{Error, Footprint, Memory};
+
+/// A program's plan, with the pieces of its extra device memory.
+#[derive(Clone, Copy)]
+pub(super) struct ProgramPlan {
+    pub plan: Plan,
+    pub barrier: Region,
+    /// The transfer of the inputs, and then one for each op.
+    pub instructions: Region,
+    /// Where the transfer puts the inputs.
+    pub inbox: Region,
+    /// The most floats of shared memory that an op needs.
+    pub shared_len: u32,
+}
+
+impl Builder<'_> {
+    /// The memory that the program takes, for sizing a `static`.
+    ///
+    /// # Panics
+    ///
+    /// If the program has a mistake, which in a constant fails the build. At run time, use
+    /// [`Self::try_footprint`].
+    pub const fn footprint(&mut self) -> Footprint {
+        match self.try_footprint() {
+            Ok(footprint) => footprint,
+            Err(error) => error.fail_the_build(),
+        }
+    }
+
+    /// The memory that the program takes.
+    ///
+    /// # Errors
+    ///
+    /// The first mistake: [`Error::Op`], or [`Error::Shape`] for the capacity or a program without
+    /// ops.
+    pub const fn try_footprint(&mut self) -> Result<Footprint, Error> {
+        match self.plan() {
+            Ok(plan) => Ok(plan.plan.footprint()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Leaves the builder open for more ops.
+    pub(super) const fn plan(&mut self) -> Result<ProgramPlan, Error> {
+        if let Some(error) = self.error {
+            return Err(error);
+        } else if let Err(error) =
+            Error::check_range("the number of ops", self.ops, 1, Self::MAX_NODES)
+        {
+            return Err(error);
+        }
+        let (mut input_bytes, mut output_bytes, mut scratch_bytes) = (0, 0, 0);
+        let (mut shared_len, mut register_bytes, mut index) = (0, 0, 0);
+        while index < self.len {
+            let Node { name, region, content, .. } = self.nodes[index];
+            let bytes = region.bytes.next_multiple_of(ALIGN);
+            match content {
+                Content::Buffer(Rows { role: Role::Input(_), .. }) => input_bytes += bytes,
+                Content::Buffer(Rows { role: Role::Output(_), width, .. }) => {
+                    let all = Access { node: index as u32, start: 0, end: width, writes: false };
+                    if !is_written(self.used(), all) {
+                        return Err(self.mistake("output", Fault::Unwritten { operand: name }));
+                    }
+                    output_bytes += bytes;
+                }
+                Content::Buffer(Rows { role: Role::Scratch, life: Some(life), .. }) => {
+                    let place = first_gap(self.nodes.split_at(index).0, life, region.bytes);
+                    self.nodes[index].region = place;
+                    scratch_bytes = max(scratch_bytes, place.end());
+                }
+                Content::State { is_stepped: false } => {
+                    return Err(self.mistake(name, Fault::StateUse));
+                }
+                Content::Op(op) => {
+                    shared_len = max(shared_len, op.settings.shared_len() as u64);
+                    if let Settings::Step(step) = op.settings {
+                        let best = Variant::of(&step.layout).register_bytes(&step.layout);
+                        let general = Variant::GENERAL.register_bytes(&step.layout);
+                        register_bytes = max(register_bytes, max(best as u64, general as u64));
+                    }
+                }
+                _ => {}
+            }
+            index += 1;
+        }
+
+        let barrier = Region::first(8);
+        let instructions = barrier.then((self.ops as u64 + 1) * size_of::<Instruction>() as u64);
+        let inbox = instructions.then(if self.ops > 1 { input_bytes } else { 0 });
+        let shared_bytes = 4 * (kernel::Program::SHARED_LEN + shared_len as u32);
+        let needs = Needs {
+            weights_bytes: self.weights.end(),
+            bank_bytes: self.bank.end().next_multiple_of(ALIGN),
+            scratch_bytes,
+            extra_bytes: inbox.end(),
+            input_bytes,
+            output_bytes,
+            max_blocks: MAX_SHARES as u64,
+            failure_words: self.capacity.batch as u64 + 1,
+            workspace_bytes: workspace_bytes(shared_bytes, register_bytes as usize) as u64,
+            kept_bytes: Memory::kept_bytes::<Node>(self.len) as u64,
+        };
+        let plan = Plan::new(&needs, self.capacity);
+        Ok(ProgramPlan {
+            plan,
+            barrier: plan.extra.part(barrier.offset, barrier.bytes),
+            instructions: plan.extra.part(instructions.offset, instructions.bytes),
+            inbox: plan.extra.part(inbox.offset, inbox.bytes),
+            shared_len: shared_len as u32,
+        })
+    }
+
+    const fn mistake(&self, op: &'static str, fault: Fault) -> Error {
+        Error::Op { index: self.ops, op, fault }
+    }
+}
+
+/// The lowest place for a scratch buffer that is free of the `placed` ones throughout its life.
+///
+/// Two buffers share memory only if a barrier lies between their lives, so sharing adds none.
+const fn first_gap(placed: &[Node], (first, last): (u32, u32), bytes: u64) -> Region {
+    let (mut place, mut rest) = (Region::first(bytes), placed);
+    while let [node, after @ ..] = rest {
+        rest = after;
+        if let Content::Buffer(Rows { role: Role::Scratch, life: Some((from, to)), .. }) =
+            node.content
+            && from <= last
+            && first <= to
+            && node.region.offset < place.end()
+            && place.offset < node.region.end()
+        {
+            (place, rest) = (node.region.then(bytes), placed);
+        }
+    }
+    place
+}
+
+const fn max(a: u64, b: u64) -> u64 {
+    if a > b { a } else { b }
+}

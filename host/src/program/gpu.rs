@@ -1,0 +1,93 @@
+//! What a program offers only with the `cuda` feature.
+
+use super::kernels::Work;
+use super::{Program, ports};
+use crate::{DeviceTensor, DeviceTensorMut, Dtype, Error, StepProfile, Stream, Tensor, TensorMut};
+
+impl Program<'_> {
+    /// Puts one step on the caller's stream, over the caller's device buffers, and returns at once.
+    /// Each tensor has a row for each token of each slot, and those of indices have no gaps.
+    ///
+    /// It launches and does nothing else, so a CUDA graph can capture it. Each replay is one more step
+    /// of the same slots from the same buffers.
+    ///
+    /// A slot that fails keeps its states, and its outputs are meaningless. Ask [`Self::status`] once
+    /// the stream is done.
+    ///
+    /// # Safety
+    ///
+    /// From this call until the step has run, and likewise for each replay of a graph that holds it:
+    ///
+    /// - The stream and the tensors belong to the primary context of this device and stay valid.
+    /// - Nothing else writes the inputs or touches the outputs, which overlap no other tensor.
+    /// - `self` is not dropped, and nothing else uses it, with any slot, except calls that are ordered
+    ///   before or after this one, as those on the same stream are. On a device opened
+    ///   [`with_stream`](crate::CudaOptions::with_stream), every call is on that stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NeedsGpu`], [`Error::RowStride`], [`Error::Address`], or one with which
+    /// [`Self::step_batch`] refuses its arguments. Nothing has been enqueued.
+    #[allow(unsafe_code)]
+    pub unsafe fn enqueue<'s>(
+        &mut self,
+        stream: impl Into<Stream<'s>>,
+        slots: &[usize],
+        tokens: usize,
+        inputs: &[DeviceTensor<'_>],
+        outputs: &mut [DeviceTensorMut<'_>],
+    ) -> Result<(), Error> {
+        self.executor.check_batch(slots)?;
+        let memory = self.executor.session.as_ref().ok_or(Error::NeedsGpu)?.addresses().memory;
+        let extent = self.extent(slots, tokens)?;
+        self.ports.check_counts(inputs.len(), outputs.len())?;
+        let mut bases = ports::bases(&self.plan.plan, memory);
+        let outputs = self.ports.outputs().zip(outputs.iter().map(|output| &output.0));
+        for (port, tensor) in self.ports.inputs().zip(inputs).chain(outputs) {
+            Error::check_dtype(port.name, port.dtype, tensor.dtype())?;
+            let view = tensor.view(port.name, port.rows(extent), port.width)?;
+            // An op may step through one token of each slot, by a stride of 32 bits.
+            let max = if port.dtype == Dtype::U32 {
+                port.width
+            } else {
+                u32::MAX as usize / tokens.max(1)
+            };
+            let stride = view.row_stride as usize;
+            if stride > max {
+                return Err(Error::RowStride { tensor: port.name, stride, min: port.width, max });
+            }
+            bases[port.base] = view;
+        }
+        if slots.is_empty() || tokens == 0 {
+            return Ok(());
+        }
+        let work = Work { nodes: &self.nodes, plan: &self.plan, bases, transfers: false };
+        self.executor.enqueue(stream.into(), slots, tokens, |launcher| {
+            // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
+            unsafe { self.kernels.launch(launcher, &work) }
+        })
+    }
+
+    /// [`Self::step_batch`], which also measures the step on the device and so takes longer. Gives
+    /// `None` on the CPU, and for an empty batch.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::step_batch`].
+    pub fn step_profiled(
+        &mut self,
+        slots: &[usize],
+        tokens: usize,
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+    ) -> Result<Option<StepProfile>, Error> {
+        self.round_trip(slots, tokens, inputs, outputs, true)?;
+        Ok(self.executor.session.as_mut().and_then(|session| session.profile.take()))
+    }
+
+    /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
+    /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
+    pub fn set_timeout_us(&mut self, timeout_us: u64) {
+        self.executor.set_timeout_us(timeout_us);
+    }
+}

@@ -1,0 +1,116 @@
+//! From a builder's nodes to the kernel's instructions.
+
+use deltastep_gpu::op::MAX_OPERANDS;
+use deltastep_gpu::ops::{Settings, Transfer};
+use deltastep_gpu::program::{Instruction, Operand, Portion};
+use deltastep_gpu::simt;
+
+use super::footprint::ProgramPlan;
+use super::node::{Access, Content, Node, Op, Role};
+use crate::executor::{Plan, Region};
+
+/// The base of the program's own device memory.
+pub(super) const MEMORY: usize = 0;
+/// The base of all inputs in the mailbox.
+pub(super) const MAILBOX: usize = 1;
+/// The base of the first input or output.
+pub(super) const PORTS: usize = 2;
+
+/// What starting an op costs a block, as the bytes that it could have read in that time.
+const START_BYTES: u64 = 32 << 10;
+
+pub(super) fn ops(nodes: &[Node]) -> impl Iterator<Item = &Op> + Clone {
+    nodes
+        .iter()
+        .filter_map(|node| if let Content::Op(op) = &node.content { Some(op) } else { None })
+}
+
+/// The ops of each stage.
+pub(super) fn stages(
+    nodes: &[Node],
+) -> impl Iterator<Item = impl Iterator<Item = &Op> + Clone> + Clone {
+    let mut rest = ops(nodes).peekable();
+    core::iter::from_fn(move || {
+        let (from_here, stage) = (rest.clone(), rest.peek()?.stage);
+        while rest.next_if(|op| op.stage == stage).is_some() {}
+        Some(from_here.take_while(move |op| op.stage == stage))
+    })
+}
+
+/// The whole list: the transfer of the inputs as stage 0, and then the ops.
+pub(super) fn instructions<'n>(
+    nodes: &'n [Node],
+    plan: &'n ProgramPlan,
+) -> impl Iterator<Item = Instruction> + Clone + 'n {
+    let mut transfer = Instruction {
+        portion: Portion { from: 0.0, to: 1.0, index: 0, count: 1 },
+        stage: 0,
+        settings: Settings::Transfer(Transfer { max_len: (plan.inbox.bytes / 4) as u32 }),
+        operands: [Operand::ABSENT; MAX_OPERANDS],
+    };
+    transfer.operands[0] = Operand { base: MAILBOX as u8, bytes: u64::MAX, ..Operand::ABSENT };
+    transfer.operands[1] = in_memory(plan.inbox, 0);
+
+    let plan = &plan.plan;
+    let all = stages(nodes).flat_map(move |stage| {
+        let costs = stage.clone().map(move |op| cost(nodes, plan, op));
+        let (count, total) = (stage.clone().count() as u32, costs.clone().sum::<u64>());
+        let edge = move |ops| costs.clone().take(ops as usize).sum::<u64>() as f32 / total as f32;
+        (0..).zip(stage).map(move |(index, op)| Instruction {
+            portion: Portion { from: edge(index), to: edge(index + 1), index, count },
+            stage: op.stage + 1,
+            settings: op.settings,
+            operands: operands(nodes, plan, op),
+        })
+    });
+    core::iter::once(transfer).chain(all)
+}
+
+pub(super) fn operands(nodes: &[Node], plan: &Plan, op: &Op) -> [Operand; MAX_OPERANDS] {
+    op.operands.map(|access| access.map_or(Operand::ABSENT, |access| operand(nodes, plan, access)))
+}
+
+fn operand(nodes: &[Node], plan: &Plan, access: Access) -> Operand {
+    let Node { region, content, .. } = &nodes[access.node as usize];
+    let whole = match content {
+        Content::Buffer(rows) => {
+            let place = match rows.role {
+                Role::Scratch => {
+                    in_memory(plan.scratch.part(region.offset, region.bytes), rows.width)
+                }
+                Role::Input(port) | Role::Output(port) => {
+                    Operand { base: PORTS as u8 + port, bytes: u64::MAX, ..Operand::ABSENT }
+                }
+            };
+            Operand { dtype: rows.dtype.for_kernel(), ..place }
+        }
+        Content::State { .. } => {
+            let bytes = plan.banks.bytes - plan.bank_bytes + region.bytes;
+            in_memory(plan.banks.part(region.offset, bytes), (plan.bank_bytes / 4) as u32)
+        }
+        _ => in_memory(plan.weights.part(region.offset, region.bytes), 0),
+    };
+    let skipped = u64::from(access.start * whole.dtype.bytes());
+    Operand { offset: whole.offset + skipped, bytes: whole.bytes - skipped, ..whole }
+}
+
+fn in_memory(Region { offset, bytes }: Region, row_stride: u32) -> Operand {
+    Operand { offset, bytes, row_stride, base: MEMORY as u8, dtype: simt::Dtype::F32 }
+}
+
+/// Roughly the bytes that an op moves at full capacity.
+fn cost(nodes: &[Node], plan: &Plan, op: &Op) -> u64 {
+    let rows = plan.capacity.rows() as u64;
+    let routes = if let Settings::Linear(linear) = op.settings { linear.routes.get() } else { 1 };
+    let bytes = op.operands.iter().flatten().map(|access| {
+        let Node { region, content, .. } = &nodes[access.node as usize];
+        match *content {
+            Content::Weights { parts, .. } => {
+                region.bytes / u64::from(parts) * u64::from(parts).min(rows * u64::from(routes))
+            }
+            Content::State { .. } => 2 * region.bytes * plan.capacity.batch as u64,
+            _ => 4 * rows * u64::from(access.end - access.start),
+        }
+    });
+    START_BYTES + bytes.sum::<u64>()
+}

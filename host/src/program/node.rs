@@ -1,0 +1,124 @@
+//! What a builder records.
+
+use core::fmt;
+
+use deltastep_gpu::op::MAX_OPERANDS;
+use deltastep_gpu::ops::Settings;
+
+use super::handles::Key;
+use crate::Dtype;
+use crate::executor::Region;
+
+/// Room for one buffer, weight, state or op of a program. A [`Builder`](crate::Builder) borrows a
+/// slice of these.
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub(super) key: Key,
+    pub(super) name: &'static str,
+    /// Its piece of the weights, of a bank or of the scratch memory.
+    pub(super) region: Region,
+    pub(super) content: Content,
+}
+
+impl Node {
+    /// One that holds nothing yet.
+    pub const EMPTY: Self =
+        Self { key: Key::NONE, name: "", region: Region::first(0), content: Content::Empty };
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "there is no heap to box an op in")]
+pub(super) enum Content {
+    Empty,
+    Buffer(Rows),
+    /// `loaded` counts up to `parts`: the experts of a stack, or else one.
+    Weights {
+        parts: u32,
+        loaded: u32,
+    },
+    State {
+        is_stepped: bool,
+    },
+    Op(Op),
+}
+
+/// A buffer of numbers or indices.
+#[derive(Clone, Copy)]
+pub(super) struct Rows {
+    pub role: Role,
+    pub width: u32,
+    pub dtype: Dtype,
+    /// Whether it has a row for each slot, and not for each token.
+    pub is_per_slot: bool,
+    /// The first and the last stage that use it.
+    pub life: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Scratch,
+    /// With its number among all inputs and outputs.
+    Input(u8),
+    Output(u8),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Op {
+    pub settings: Settings,
+    pub stage: u32,
+    pub operands: [Option<Access>; MAX_OPERANDS],
+}
+
+/// The columns of a node that an op uses. Of weights and states it uses all.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub node: u32,
+    pub start: u32,
+    pub end: u32,
+    pub writes: bool,
+}
+
+impl Access {
+    /// Whether the two ops must not run at the same time.
+    pub const fn conflicts_with(self, other: Self) -> bool {
+        let overlaps = self.node == other.node && self.start < other.end && other.start < self.end;
+        overlaps && (self.writes || other.writes)
+    }
+}
+
+/// Whether the ops among `nodes` write all the columns of `access`.
+pub(super) const fn is_written(nodes: &[Node], access: Access) -> bool {
+    let mut column = access.start;
+    // Ops come after the buffer's own node. Each pass gets further, or is the last.
+    loop {
+        let (before, mut index) = (column, access.node as usize);
+        while index < nodes.len() {
+            if let Content::Op(op) = &nodes[index].content {
+                let mut number = 0;
+                while number < MAX_OPERANDS {
+                    if let Some(Access { node, start, end, writes: true }) = op.operands[number]
+                        && node == access.node
+                        && start <= column
+                        && column < end
+                    {
+                        column = end;
+                    }
+                    number += 1;
+                }
+            }
+            if column >= access.end {
+                return true;
+            }
+            index += 1;
+        }
+        if column == before {
+            return false;
+        }
+    }
+}

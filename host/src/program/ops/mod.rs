@@ -1,0 +1,13 @@
+//! The builder's methods that add ops, with their settings: one file for each family.
+
+mod linear;
+mod step;
+
+pub use linear::{Gating, Linear, Norm};
+pub use step::DeltaOperands;
+
+// Along rows.
+
+// With a state.
+
+// Experts.

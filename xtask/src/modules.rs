@@ -1,0 +1,64 @@
+//! The kernel modules: which entry points each holds, and their limits.
+
+use std::ffi::CStr;
+
+use deltastep_gpu::delta::Variant;
+use deltastep_gpu::op::MAX_WARPS;
+use deltastep_gpu::ops::{ENTRIES, Entry, Image};
+use deltastep_gpu::program::Program;
+use deltastep_gpu::ptx::{DELTA_STEP, GRAD, Module, PROGRAM};
+use deltastep_gpu::simt::WARP;
+
+/// The step's general kernel, sized for the largest head, sits at its limit on registers.
+const MAX_GENERAL_SPILL_BYTES: u32 = 32;
+
+/// The program kernel holds that code too, with a quarter fewer registers.
+const MAX_PROGRAM_SPILL_BYTES: u32 = 320;
+
+/// A module, with what it may take.
+pub struct Contents {
+    pub module: &'static Module,
+    pub kernels: Vec<Kernel>,
+    /// Whatever links a module carries all of its images.
+    pub max_image_bytes: usize,
+}
+
+/// An entry point.
+pub struct Kernel {
+    pub name: String,
+    pub max_threads: u32,
+    /// Blocks that must fit on an SM, which caps the registers of a thread.
+    pub blocks_per_sm: u32,
+    pub max_spill_bytes: u32,
+}
+
+pub fn all() -> [Contents; Module::COUNT] {
+    let steps = Variant::ALL.map(|variant| Kernel {
+        name: text(variant.name),
+        max_threads: variant.max_threads(),
+        blocks_per_sm: variant.blocks_per_sm,
+        max_spill_bytes: if variant.is_tuned() { 0 } else { MAX_GENERAL_SPILL_BYTES },
+    });
+    let program = Kernel { max_spill_bytes: MAX_PROGRAM_SPILL_BYTES, ..kernel(&Program::ENTRY) };
+    let ops = |image| ENTRIES.iter().filter(move |entry| entry.image == image).map(kernel);
+    let forward = [program].into_iter().chain(ops(Image::Forward)).collect();
+    [
+        Contents { module: &DELTA_STEP, kernels: steps.into(), max_image_bytes: 360_000 },
+        Contents { module: &PROGRAM, kernels: forward, max_image_bytes: 2_500_000 },
+        Contents {
+            module: &GRAD,
+            kernels: ops(Image::Backward).collect(),
+            max_image_bytes: 400_000,
+        },
+    ]
+}
+
+/// An op has as many registers in its own entry point as in the program kernel.
+fn kernel(entry: &Entry) -> Kernel {
+    let (name, max_threads) = (text(entry.name), entry.warps * WARP);
+    Kernel { name, max_threads, blocks_per_sm: MAX_WARPS / entry.warps, max_spill_bytes: 0 }
+}
+
+fn text(name: &CStr) -> String {
+    name.to_string_lossy().into_owned()
+}
