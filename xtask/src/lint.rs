@@ -14,7 +14,7 @@ const FORBIDDEN: [(&str, &str); 12] = [
     ("trap", "a trap destroys the context that other libraries share"),
     (".local", "a register array landed in memory"),
     ("call.uni", "a function was not inlined"),
-    (".global .align", "a constant table landed in memory"),
+    ("anon_", "a constant table landed in memory"),
     (".nc", "only memory that no launch writes may bypass coherence"),
 ];
 

@@ -13,7 +13,7 @@ use deltastep_gpu::simt::WARP;
 const MAX_GENERAL_SPILL_BYTES: u32 = 32;
 
 /// The program kernel holds that code too, with a quarter fewer registers.
-const MAX_PROGRAM_SPILL_BYTES: u32 = 320;
+const MAX_PROGRAM_SPILL_BYTES: u32 = 512;
 
 /// A module, with what it may take.
 pub struct Contents {

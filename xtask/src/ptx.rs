@@ -69,7 +69,7 @@ fn compile(image: &Image) -> Result<String> {
     let mut cargo = tools::cargo_with_core("rustc", TARGET, &folder)?;
     // Everything is inlined into the entry points, so the crate's assembly needs no linking.
     let output = tools::build_folder(&folder).join("all.ptx");
-    cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings"]);
+    cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings", "-Adead_code"]);
     cargo.arg(format!("--emit=asm={}", output.display()));
     cargo.env(
         "RUSTFLAGS",
@@ -103,8 +103,11 @@ fn shorten_label(line: String) -> String {
 /// One module's entry points out of `all`. It tells `ptxas` how many registers a thread may take,
 /// which Rust has no attribute for.
 fn select(all: &str, contents: &Contents) -> Result<String> {
-    let mut items = all.split(".visible ");
-    let mut ptx = items.next().unwrap_or_default().to_owned();
+    // This leaves out functions that only the host calls, and their constants.
+    const HEADER: [&str; 5] = ["//", ".version", ".target", ".address_size", ".extern .shared"];
+    let is_header = |line: &&str| HEADER.iter().any(|start| line.starts_with(start));
+    let mut ptx: String = all.split_inclusive('\n').filter(is_header).collect();
+    let items = all.split(".visible ");
     for kernel in &contents.kernels {
         let start = format!(".entry {}(", kernel.name);
         let entry = items

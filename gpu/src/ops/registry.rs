@@ -159,6 +159,7 @@ macro_rules! ops {
         impl $crate::simt::Kernel for Solo {
             type Params = SoloParams;
 
+            #[cfg_attr(target_arch = "nvptx64", inline(always))]
             fn run(&self, block: &$crate::simt::Block, params: &SoloParams) {
                 match &params.settings {
                     $(Settings::$forward(op) => params.run(block, op, op.shared_len()),)*
