@@ -3,6 +3,7 @@
 mod gating;
 pub mod linear;
 mod registry;
+pub mod rows;
 mod squares;
 mod transfer;
 
@@ -22,6 +23,11 @@ registry::ops! {
         Linear(linear::Linear) = op_linear,
 
         // Along rows.
+        Elementwise(rows::Elementwise) = op_elementwise,
+        RmsNorm(rows::Grouped<rows::RmsNorm>) = op_rms_norm,
+        LayerNorm(rows::Grouped<rows::LayerNorm>) = op_layer_norm,
+        Softmax(rows::Grouped<rows::Softmax>) = op_softmax,
+        TopK(rows::TopK) = op_top_k,
 
         // With a state.
 
@@ -31,6 +37,8 @@ registry::ops! {
     // These run only as the entry point that is named, in the image of the `grad` feature.
     backward {
         // Along rows.
+        RmsNormBackward(rows::Grouped<rows::RmsNormBackward>) = op_rms_norm_backward,
+        Sums(rows::Sums) = op_sums,
 
         // With a state.
     }

@@ -7,6 +7,8 @@ pub use linear::{Gating, Linear, Norm};
 pub use step::DeltaOperands;
 
 // Along rows.
+mod rows;
+pub use rows::*;
 
 // With a state.
 

@@ -1,0 +1,124 @@
+//! What the norms and softmax have in common: their operands, and the two ops of a wide group.
+
+use deltastep_gpu::ops::Settings;
+use deltastep_gpu::ops::rows::{self as kernel, Grouped, Groups, Role};
+
+use crate::program::draft::Draft;
+use crate::{Buffer, Builder, Dtype, Vector};
+
+/// Which op it is.
+#[derive(Clone, Copy)]
+pub(super) enum Formula {
+    RmsNorm(kernel::RmsNorm),
+    LayerNorm(kernel::LayerNorm),
+    Softmax,
+    #[cfg(feature = "grad")]
+    RmsNormBackward(kernel::RmsNormBackward),
+}
+
+impl Formula {
+    const fn over(self, groups: Groups) -> Settings {
+        match self {
+            Self::RmsNorm(formula) => Settings::RmsNorm(Grouped { groups, formula }),
+            Self::LayerNorm(formula) => Settings::LayerNorm(Grouped { groups, formula }),
+            Self::Softmax => Settings::Softmax(Grouped { groups, formula: kernel::Softmax }),
+            #[cfg(feature = "grad")]
+            Self::RmsNormBackward(formula) => {
+                Settings::RmsNormBackward(Grouped { groups, formula })
+            }
+        }
+    }
+}
+
+/// An optional operand's name and buffer.
+pub(super) type Named = (&'static str, Option<Buffer>);
+
+/// The operands, in the kernel's order.
+#[derive(Clone, Copy)]
+pub(super) struct Operands {
+    pub x: Buffer,
+    /// Elements in a group.
+    pub group: usize,
+    pub z: Option<Buffer>,
+    /// As wide as a group, or as the row.
+    pub weight: Option<Vector>,
+    pub own_input: Named,
+    pub output: Buffer,
+    pub own_outputs: [Named; 2],
+    /// Whether those have an element for each group, and not for each of `x`.
+    pub are_per_group: bool,
+}
+
+impl Operands {
+    /// The whole row as one group, and nothing optional.
+    pub const fn new(x: Buffer, output: Buffer) -> Self {
+        const NONE: Named = ("", None);
+        Self {
+            x,
+            group: x.width(),
+            z: None,
+            weight: None,
+            own_input: NONE,
+            output,
+            own_outputs: [NONE; 2],
+            are_per_group: false,
+        }
+    }
+
+    /// Whether all groups use the same weights.
+    pub const fn shares_weight(&self) -> bool {
+        matches!(self.weight, Some(weight) if weight.width() == self.group)
+    }
+
+    const fn name_inputs(&self, op: &mut Draft) {
+        let width = self.x.width();
+        op.reads("x", self.x, width);
+        op.in_place();
+        op.range("the group", self.group, 1, Groups::MAX_LEN as usize);
+        op.require(width.is_multiple_of(self.group), "the width", "a whole number of groups");
+        op.may_read("z", self.z, width);
+        op.in_place();
+        op.may_use("weight", self.weight, if self.shares_weight() { self.group } else { width });
+        op.may_read(self.own_input.0, self.own_input.1, width);
+        op.in_place();
+    }
+
+    const fn name_outputs(&self, op: &mut Draft) {
+        let width = self.x.width();
+        op.writes("output", self.output, width);
+        let width = if self.are_per_group { width / self.group } else { width };
+        let mut rest = self.own_outputs.as_slice();
+        while let [(name, buffer), later @ ..] = rest {
+            if let Some(buffer) = buffer {
+                op.writes(name, *buffer, width)
+            } else {
+                op.skips()
+            }
+            rest = later;
+        }
+    }
+}
+
+impl Builder<'_> {
+    pub(super) const fn grouped(&mut self, name: &'static str, formula: Formula, its: Operands) {
+        its.name_inputs(&mut self.begin(name));
+        if self.has_failed() {
+            return;
+        }
+        let mut groups = Groups::new((its.x.width() / its.group) as u32, its.group as u32);
+        let (mut summaries, width) = (None, groups.scratch_width() as usize);
+        if matches!(groups.role, Role::Survey) {
+            let scratch = self.scratch(width, Dtype::F32);
+            let mut op = self.begin(name);
+            its.name_inputs(&mut op);
+            op.writes("summaries", scratch, width);
+            op.end(formula.over(groups));
+            (groups.role, summaries) = (Role::Finish, Some(scratch));
+        }
+        let mut op = self.begin(name);
+        its.name_inputs(&mut op);
+        op.may_read("summaries", summaries, width);
+        its.name_outputs(&mut op);
+        op.end(formula.over(groups));
+    }
+}
