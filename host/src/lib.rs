@@ -60,6 +60,7 @@ mod delta;
 mod device;
 mod error;
 mod executor;
+pub mod layers;
 mod program;
 mod tensor;
 
