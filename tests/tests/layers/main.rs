@@ -1,0 +1,11 @@
+//! The ready layers, against transformers, the f64 reference and themselves.
+//!
+//! A [`Checkpoint`](checkpoint::Checkpoint) holds named tensors, a [`Subject`](subject::Subject) is
+//! a layer with its checkpoint, and [`recorded`] has one for each file in `fixtures/layers`.
+
+mod bits;
+mod checkpoint;
+mod formats;
+mod recorded;
+mod subject;
+mod transformers;
