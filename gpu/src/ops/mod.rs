@@ -1,5 +1,6 @@
 //! The ops of a program. A new one takes a file here and a line in the list below.
 
+pub mod experts;
 mod gating;
 pub mod linear;
 mod registry;
@@ -32,6 +33,11 @@ registry::ops! {
         // With a state.
 
         // Experts.
+        Router(experts::Router) = op_router,
+        Compact(experts::Compact) = op_compact,
+        ExpertBias(experts::ExpertBias) = op_expert_bias,
+        Activate(experts::Activate) = op_activate,
+        Route(experts::Route) = op_route,
     }
 
     // These run only as the entry point that is named, in the image of the `grad` feature.

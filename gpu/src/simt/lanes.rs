@@ -211,6 +211,15 @@ impl BitAnd for Mask {
     }
 }
 
+impl BitOr for Mask {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
 impl BitAndAssign for Mask {
     #[inline(always)]
     fn bitand_assign(&mut self, other: Self) {

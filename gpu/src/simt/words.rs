@@ -1,6 +1,6 @@
 //! Accesses to words that are not plain floats: packed weights, and indices.
 
-use super::{Dtype, F32, Shared, Span, U32, WARP, target};
+use super::{Dtype, F32, Shared, Span, U32, WARP, lane, target};
 
 impl Span<u8> {
     /// For each lane, the `N` words at `start` plus its `offset`, in bytes. `N` is 2 or 4. The
@@ -20,6 +20,26 @@ impl Span<u32> {
     pub(crate) fn pick(self, index: U32) -> U32 {
         // SAFETY: the lanes that take part stay inside the view.
         unsafe { target::gather(self.address(), true, index, index.less_than(self.len())) }
+    }
+
+    /// Writes each lane's value to the word that it names, unless that is past the end. No two lanes
+    /// name the same one.
+    #[inline(always)]
+    pub(crate) fn put(self, index: U32, value: U32) {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe { target::scatter(self.address(), true, index, index.less_than(self.len()), value) }
+    }
+
+    /// One word, for all lanes.
+    #[inline(always)]
+    pub(crate) fn get(self, index: u32) -> u32 {
+        self.cast::<f32>().get(index).to_bits()
+    }
+
+    /// Writes one word.
+    #[inline(always)]
+    pub(crate) fn set(self, index: u32, value: u32) {
+        self.part(index, 1).put(lane(), value.into());
     }
 }
 

@@ -13,3 +13,5 @@ pub use rows::*;
 // With a state.
 
 // Experts.
+mod experts;
+pub use experts::{Activate, Compacted, ExpertBias, Route, Router};
