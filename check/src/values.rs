@@ -23,6 +23,8 @@ pub enum Values {
     Bf16(Vec<bf16>),
     /// As f16.
     F16(Vec<f16>),
+    /// As indices, of which f32 holds those below 2²⁴. The largest stands for [`POISON`].
+    U32(Vec<u32>),
 }
 
 /// Evaluates `$body` with `$elements` bound to the vector inside, whatever its type.
@@ -32,6 +34,7 @@ macro_rules! with_elements {
             Values::F32($elements) => $body,
             Values::Bf16($elements) => $body,
             Values::F16($elements) => $body,
+            Values::U32($elements) => $body,
         }
     };
 }
@@ -43,6 +46,7 @@ impl Values {
             Dtype::F32 => Self::F32(Vec::new()),
             Dtype::Bf16 => Self::Bf16(Vec::new()),
             Dtype::F16 => Self::F16(Vec::new()),
+            Dtype::U32 => Self::U32(Vec::new()),
             _ => panic!("no tensor holds {dtype:?}"),
         }
     }
@@ -82,6 +86,7 @@ impl Values {
             Self::F32(elements) => elements.extend(chunks(bytes).map(f32::from_le_bytes)),
             Self::Bf16(elements) => elements.extend(chunks(bytes).map(bf16::from_le_bytes)),
             Self::F16(elements) => elements.extend(chunks(bytes).map(f16::from_le_bytes)),
+            Self::U32(elements) => elements.extend(chunks(bytes).map(u32::from_le_bytes)),
         }
     }
 
@@ -164,6 +169,16 @@ conversions! {
     f32: identity, identity;
     bf16: bf16::from_f32, bf16::to_f32;
     f16: f16::from_f32_const, f16::to_f32;
+}
+
+impl Convert for u32 {
+    fn narrow(value: f32) -> Self {
+        if value.is_nan() { Self::MAX } else { value as Self }
+    }
+
+    fn widen(self) -> f32 {
+        if self == Self::MAX { POISON } else { self as f32 }
+    }
 }
 
 fn append<E: Convert>(elements: &mut Vec<E>, values: impl Iterator<Item = f32>) {

@@ -1,0 +1,7 @@
+//! Linear maps.
+
+use crate::Case;
+
+pub fn cases() -> Vec<Case> {
+    Vec::new()
+}

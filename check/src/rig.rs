@@ -1,0 +1,168 @@
+//! A twin's program on a device, stepped with plain floats.
+
+use std::ops::{Deref, DerefMut};
+
+use deltastep::{Capacity, Device, Error, Program, State, Tensor, TensorMut};
+
+use crate::twin::Kind;
+use crate::{Handles, Id, POISON, Twin, Values};
+
+/// How long a step may take. It leaves time for a launch under a sanitizer.
+pub const TIMEOUT_US: u64 = 120_000_000;
+
+/// The memory that a [`Rig`] borrows.
+#[derive(Default)]
+pub struct Room(Vec<u8>);
+
+/// A twin's program. It derefs to the [`Program`].
+pub struct Rig<'a> {
+    program: Program<'a>,
+    pub(crate) twin: &'a Twin,
+    handles: Handles,
+}
+
+impl Twin {
+    /// Sets the program up, in exactly the arena that its footprint names for this device.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::new`].
+    pub fn start<'a>(
+        &'a self,
+        device: &'a Device,
+        capacity: Capacity,
+        room: &'a mut Room,
+    ) -> Result<Rig<'a>, Error> {
+        let mut nodes = Vec::new();
+        let (mut builder, handles) = self.build(&mut nodes, capacity);
+        let footprint = builder.try_footprint()?;
+        let is_gpu = device.gpu().is_some();
+        // All ones is a NaN in every type, so memory that set-up should have cleared shows.
+        room.0 = vec![0xff; if is_gpu { footprint.cuda_host_bytes } else { footprint.host_bytes }];
+        let mut program = Program::new(device, &mut room.0[..], &mut builder, |loader| {
+            self.load(loader, &handles)
+        })?;
+        program.set_timeout_us(TIMEOUT_US);
+        Ok(Rig { program, twin: self, handles })
+    }
+}
+
+impl Rig<'_> {
+    /// The way from the twin's handles to this program's.
+    pub fn handles(&self) -> &Handles {
+        &self.handles
+    }
+
+    /// Steps `slots` by `tokens` into poisoned outputs, and returns those as f32, whatever the
+    /// outcome. Each input is `[slots, tokens, width]`, and is rounded to its type.
+    pub fn attempt(
+        &mut self,
+        slots: &[usize],
+        tokens: usize,
+        inputs: &[&[f32]],
+    ) -> (Result<(), Error>, Vec<Vec<f32>>) {
+        let (inputs, mut outputs) = self.twin.tensors(slots.len(), tokens, inputs);
+        let to_read: Vec<Tensor<'_>> = inputs.iter().map(Into::into).collect();
+        let mut to_write: Vec<TensorMut<'_>> = outputs.iter_mut().map(Into::into).collect();
+        let outcome = self.program.step_batch(slots, tokens, &to_read, &mut to_write);
+        (outcome, outputs.iter().map(Values::widened).collect())
+    }
+
+    /// The outputs of such a step.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::step_batch`].
+    pub fn advance(
+        &mut self,
+        slots: &[usize],
+        tokens: usize,
+        inputs: &[&[f32]],
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let (outcome, outputs) = self.attempt(slots, tokens, inputs);
+        outcome.map(|()| outputs)
+    }
+
+    /// Reads one of a slot's states.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::read_state`].
+    pub fn state(&mut self, slot: usize, state: Id<State>) -> Result<Vec<f32>, Error> {
+        let Kind::State { len, .. } = self.twin.items[state.item].kind else {
+            panic!("a handle of another twin");
+        };
+        let mut values = vec![POISON; len];
+        self.program.read_state(slot, self.handles.get(state), &mut values)?;
+        Ok(values)
+    }
+
+    /// Reads all of them.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::read_state`].
+    pub fn states(&mut self, slot: usize) -> Result<Vec<Vec<f32>>, Error> {
+        self.twin.states().into_iter().map(|state| self.state(slot, state)).collect()
+    }
+
+    /// Writes one.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::write_state`].
+    pub fn set_state(
+        &mut self,
+        slot: usize,
+        state: Id<State>,
+        values: &[f32],
+    ) -> Result<(), Error> {
+        self.program.write_state(slot, self.handles.get(state), values)
+    }
+
+    /// Resets a slot, and writes all of its states.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::write_state`].
+    pub fn restart(&mut self, slot: usize, states: &[Vec<f32>]) -> Result<(), Error> {
+        self.program.reset(slot)?;
+        let mut states = self.twin.states().into_iter().zip(states);
+        states.try_for_each(|(state, values)| self.set_state(slot, state, values))
+    }
+}
+
+impl Twin {
+    /// `inputs` in their types, and poisoned outputs, for a step of `batch` slots by `tokens`.
+    ///
+    /// # Panics
+    ///
+    /// If the program has another number of inputs.
+    pub fn tensors(
+        &self,
+        batch: usize,
+        tokens: usize,
+        inputs: &[&[f32]],
+    ) -> (Vec<Values>, Vec<Values>) {
+        let (ports, outputs) = (self.inputs(), self.outputs());
+        assert_eq!(inputs.len(), ports.len(), "the number of inputs");
+        (
+            ports.iter().zip(inputs).map(|(port, it)| Values::new(it, port.dtype)).collect(),
+            outputs.iter().map(|it| Values::poisoned(batch * it.len(tokens), it.dtype)).collect(),
+        )
+    }
+}
+
+impl<'a> Deref for Rig<'a> {
+    type Target = Program<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.program
+    }
+}
+
+impl DerefMut for Rig<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.program
+    }
+}
