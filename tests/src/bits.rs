@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::POISON;
+use deltastep_check::{POISON, Trace};
 
 /// Panics at the first element that differs in any bit.
 #[track_caller]
@@ -25,4 +25,19 @@ pub fn assert_same_bits(actual: &[f32], expected: &[f32], context: impl Debug) {
 #[track_caller]
 pub fn assert_poisoned(values: &[f32], context: impl Debug) {
     assert_same_bits(values, &vec![POISON; values.len()], context);
+}
+
+/// Panics unless each sequence of `actual` has the bits of the same sequence in `expected`, whose
+/// batch may be larger.
+#[track_caller]
+pub fn assert_same_results(actual: &Trace, expected: &Trace, context: impl Debug) {
+    for (sequence, actual) in actual.sequences.iter().enumerate() {
+        let expected = &expected.sequences[sequence];
+        for (kind, actual, expected) in [
+            ("outputs", &actual.outputs, &expected.outputs),
+            ("states", &actual.states, &expected.states),
+        ] {
+            assert_same_bits(&actual.concat(), &expected.concat(), (kind, sequence, &context));
+        }
+    }
 }

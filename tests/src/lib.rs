@@ -27,13 +27,14 @@ mod probe;
 #[allow(unsafe_code)]
 mod rig;
 mod run;
+pub mod sample;
 pub mod shapes;
 #[allow(unsafe_code)]
 mod stand_in;
 mod target;
 mod token;
 
-pub use bits::{assert_poisoned, assert_same_bits};
+pub use bits::{assert_poisoned, assert_same_bits, assert_same_results};
 pub use deltastep_check::{DTYPES, POISON, Values};
 pub use layer::Layer;
 pub use probe::Probe;

@@ -5,13 +5,11 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
 use deltastep::{Capacity, DeltaStep, Device, Dtype, Error};
+use deltastep_check::TIMEOUT_US;
 use deltastep_reference::Rng;
 use deltastep_reference::delta::Config;
 
 use crate::{Layer, POISON, Token, Values, assert_same_bits};
-
-/// Leaves time for a launch under a sanitizer.
-const TIMEOUT_US: u64 = 120_000_000;
 
 /// A slot's whole state.
 #[derive(Clone, Debug)]

@@ -22,6 +22,23 @@ pub struct StandIn {
 }
 
 impl StandIn {
+    /// The calls that take no resource. What is not here counts as allocating, so a new call has to
+    /// be judged.
+    pub const HARMLESS_CALLS: [&str; 12] = [
+        "cuCtxGetCurrent",
+        "cuCtxPushCurrent_v2",
+        "cuCtxPopCurrent_v2",
+        "cuLaunchCooperativeKernel",
+        "cuLaunchKernel",
+        "cuLaunchKernelEx",
+        "cuMemcpyHtoDAsync_v2",
+        "cuMemcpyDtoHAsync_v2",
+        "cuMemsetD8Async",
+        "cuEventQuery",
+        "cuEventRecord",
+        "cuEventElapsedTime",
+    ];
+
     /// With all the symbols of the board's driver version.
     pub fn new(board: Board) -> Self {
         Self::without(board, &[])

@@ -22,6 +22,7 @@ use crate::{Layer, StandIn};
 /// | `gpu` | the GPU, as it opens by default |
 /// | `older_images` | the GPU with the kernels of an Orin, and of a Xavier |
 /// | `unmapped` | the GPU without mapped memory |
+/// | `op_by_op` | the stand-in and the GPU without cooperative launches |
 /// | `gpu_alone` | the GPU with each kernel image, while no other test uses it |
 #[macro_export]
 macro_rules! test_on {
@@ -50,6 +51,10 @@ macro_rules! test_on {
     };
     (@unmapped $name:ident) => {
         $crate::test_on!(@ignored $name gpu_unmapped gpu Unmapped);
+    };
+    (@op_by_op $name:ident) => {
+        $crate::test_on!(@test $name stand_in_op_by_op Target::stand_in_op_by_op());
+        $crate::test_on!(@ignored $name gpu_op_by_op gpu OpByOp);
     };
     (@gpu_alone $name:ident) => {
         $crate::test_on!(@ignored $name gpu gpu_alone Newest);
@@ -82,10 +87,12 @@ pub enum GpuPath {
     Sm72,
     /// Without mapped memory.
     Unmapped,
+    /// Without cooperative launches.
+    OpByOp,
 }
 
 /// Each is opened once, since the driver takes seconds to compile an image.
-static GPUS: [OnceLock<Arc<Device>>; 4] = [const { OnceLock::new() }; 4];
+static GPUS: [OnceLock<Arc<Device>>; 5] = [const { OnceLock::new() }; 5];
 
 static GPU_USERS: RwLock<()> = RwLock::new(());
 
@@ -106,7 +113,16 @@ impl Target {
     /// A new stand-in driver.
     pub fn stand_in(mapped_memory: bool) -> Self {
         let board = if mapped_memory { Board::THOR } else { Board::ORIN };
-        let stand_in = StandIn::new(Board { mapped_memory, ..board });
+        Self::posing_as(Board { mapped_memory, ..board })
+    }
+
+    /// A new stand-in driver that has no cooperative launch.
+    pub fn stand_in_op_by_op() -> Self {
+        Self::posing_as(Board { cooperative_launch: false, ..Board::ORIN })
+    }
+
+    fn posing_as(board: Board) -> Self {
+        let stand_in = StandIn::new(board);
         let device = Arc::new(stand_in.open().unwrap());
         Self { device, stand_in: Some(stand_in), _gpu_turn: None }
     }
@@ -145,6 +161,7 @@ fn open(path: GpuPath) -> Arc<Device> {
         GpuPath::Sm87 => (options.with_max_architecture(87), 87),
         GpuPath::Sm72 => (options.with_max_architecture(72), 72),
         GpuPath::Unmapped => (options.without_mapped_memory(), 90),
+        GpuPath::OpByOp => (options.without_cooperative_launch(), 90),
     };
     let device = GPUS[path as usize].get_or_init(|| {
         let device = Device::cuda_with(options).expect("this test needs a GPU");

@@ -64,20 +64,6 @@ fn set_up_does_not_use_the_heap(device: &Device) {
 
 #[test]
 fn no_call_asks_the_driver_for_a_resource() {
-    // What is not here counts as allocating, so a new call has to be judged.
-    const HARMLESS: [&str; 11] = [
-        "cuCtxGetCurrent",
-        "cuCtxPushCurrent_v2",
-        "cuCtxPopCurrent_v2",
-        "cuLaunchKernel",
-        "cuLaunchKernelEx",
-        "cuMemcpyHtoDAsync_v2",
-        "cuMemcpyDtoHAsync_v2",
-        "cuMemsetD8Async",
-        "cuEventQuery",
-        "cuEventRecord",
-        "cuEventElapsedTime",
-    ];
     for board in [Board::THOR, Board { mapped_memory: false, ..Board::ORIN }] {
         let stand_in = StandIn::new(board);
         let device = stand_in.open().unwrap();
@@ -86,7 +72,7 @@ fn no_call_asks_the_driver_for_a_resource() {
             let mut rig = layer.on(&device, 2);
             let calls = stand_in.calls_during(|| every_call(&layer)(&mut rig));
             assert!(calls.contains_key("cuEventQuery"));
-            assert!(calls.keys().all(|call| HARMLESS.contains(call)), "{calls:?}");
+            assert!(calls.keys().all(|call| StandIn::HARMLESS_CALLS.contains(call)), "{calls:?}");
         }
     }
 }

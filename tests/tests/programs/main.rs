@@ -1,0 +1,5 @@
+//! What programs and their ops promise, held through the public API. Like `api`, it is one binary
+//! that can be copied to a board by itself.
+
+// Every op.
+mod cases;
