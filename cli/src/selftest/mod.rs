@@ -1,8 +1,9 @@
 //! `deltastep selftest`: every op against the f64 reference and, on a GPU, the CPU's bits.
 //!
-//! An op joins by adding a file that lists its [`Row`]s, and naming it in [`OPS`].
+//! An op joins by adding a case to the catalogue of `deltastep_check`.
 
 mod delta;
+mod programs;
 
 use deltastep::Device;
 use deltastep_reference::Digest;
@@ -11,8 +12,8 @@ use crate::console;
 use crate::device::DeviceChoice;
 use crate::failure::Failure;
 
-/// Each op's rows.
-const OPS: &[fn() -> Vec<Row>] = &[delta::rows];
+/// The rows of the step by itself, then those of programs.
+const TABLES: &[fn() -> Vec<Row>] = &[delta::rows, programs::rows];
 
 /// One seeded run of an op.
 struct Row {
@@ -33,7 +34,7 @@ struct Outcome {
 /// Runs the command.
 pub fn run(device: DeviceChoice) -> Result<(), Failure> {
     let device = device.open()?.device;
-    let rows: Vec<Row> = OPS.iter().flat_map(|rows| rows()).collect();
+    let rows: Vec<Row> = TABLES.iter().flat_map(|rows| rows()).collect();
     let cpu = device.gpu().map(|_| Device::cpu());
     console::field("device", &device)?;
     run_table(&rows, &device, cpu.as_ref(), console::line)
