@@ -19,7 +19,8 @@ pub struct Device {
 }
 
 impl Device {
-    /// The CPU executor, which runs the kernels on the calling thread.
+    /// The CPU executor, which runs the kernels on the calling thread, and on any
+    /// [`Threads`](crate::Threads) that an op is lent.
     pub const fn cpu() -> Self {
         Self {
             #[cfg(feature = "cuda")]

@@ -70,7 +70,7 @@ pub use cuda::{CudaOptions, DeviceTensor, DeviceTensorMut, GpuInfo, StepProfile,
 pub use delta::{DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Gate};
 pub use device::Device;
 pub use error::{Error, Version};
-pub use executor::{Capacity, Footprint, SlotStatus};
+pub use executor::{Capacity, Footprint, SlotStatus, Threads};
 pub use half::{bf16, f16};
 pub use program::*;
 pub use tensor::{Dtype, Element, Tensor, TensorMut};

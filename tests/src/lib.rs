@@ -23,6 +23,7 @@ pub mod caller;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod float_mode;
 mod layer;
+mod lenders;
 mod probe;
 #[allow(unsafe_code)]
 mod rig;
@@ -37,6 +38,7 @@ mod token;
 pub use bits::{assert_poisoned, assert_same_bits, assert_same_results};
 pub use deltastep_check::{DTYPES, POISON, Values};
 pub use layer::Layer;
+pub use lenders::Lender;
 pub use probe::Probe;
 pub use rig::{Rig, Snapshot};
 pub use run::{Run, Trace};

@@ -9,7 +9,9 @@ use super::prepare::{Pass, Prepare};
 use super::{MAX_TAPS, Strip};
 use crate::commit::Ledger;
 use crate::math::silu;
-use crate::simt::{Elements, F32, Loading, Mask, PASS, Quad, Shared, Span, each, passes, sqrt};
+use crate::simt::{
+    Elements, F32, LOADS_MAY_RACE, Loading, Mask, PASS, Quad, Shared, Span, each, passes, sqrt,
+};
 
 const L2_EPS: f32 = 1e-6;
 
@@ -103,6 +105,15 @@ impl<'j> Channels<'j> {
         }
         loaded
     }
+
+    /// `bank` may be a wrong guess, and then another block may be writing it.
+    #[inline(always)]
+    fn load_window(&self, bank: u32, start: u32) -> ByAge {
+        if !LOADS_MAY_RACE && bank != self.jobs.ledger(self.job).read().bank() {
+            return [Quad::splat(F32::splat(f32::NAN)); MAX_TAPS as usize];
+        }
+        self.load(self.window(bank), 1..self.jobs.layout.taps, start)
+    }
 }
 
 impl Prepare for Convolve {
@@ -132,14 +143,14 @@ impl Prepare for Convolve {
         let next_job = jobs.get((turn + 1).min(jobs.count() - 1));
         Loaded {
             newest: channels.input().pass(start).load(),
-            earlier: channels.load(channels.window(bank), 1..taps, start),
+            earlier: channels.load_window(bank, start),
             weights: channels.load(channels.weights(), 0..taps, start),
             bias: channels.plane(channels.weights(), taps, start).load(),
             bank,
             second_guess: match before {
                 Some(_) => SecondGuess::default(),
                 None => SecondGuess {
-                    in_bank_1: channels.load(channels.window(1), 1..taps, start),
+                    in_bank_1: channels.load_window(1, start),
                     ledger: jobs.ledger(channels.job).read(),
                 },
             },

@@ -19,7 +19,7 @@ pub use shape::{DeltaShape, Gate};
 pub use weights::DeltaWeights;
 
 use crate::executor::{Exchange, Executor, Plan, Region};
-use crate::{Capacity, Device, Dtype, Error, Memory, Tensor, TensorMut};
+use crate::{Capacity, Device, Dtype, Error, Memory, Tensor, TensorMut, Threads};
 
 /// One KDA or Gated DeltaNet layer, with the state of each of its slots.
 ///
@@ -132,6 +132,13 @@ impl<'a> DeltaStep<'a> {
     /// [`Error::Shape`] if `limit` is 0 or more than the GPU has.
     pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
         self.executor.set_sm_limit(limit)
+    }
+
+    /// Shares later steps on the CPU among `threads`, or with `None` keeps them on the calling
+    /// thread. No more work at once than [`Capacity::with_threads`]
+    /// made room for. No bit of any result changes, and a GPU does not use them.
+    pub fn set_threads(&mut self, threads: Option<&'a dyn Threads>) {
+        *self.executor.threads = threads;
     }
 
     /// Copies the inputs into the mailbox, runs the kernel, and copies the sound rows out.

@@ -11,6 +11,7 @@ pub struct Capacity {
     pub(crate) slots: usize,
     pub(crate) batch: usize,
     pub(crate) tokens: usize,
+    pub(crate) threads: usize,
 }
 
 impl Capacity {
@@ -26,10 +27,13 @@ impl Capacity {
     /// The most that the batch times the tokens may be.
     pub const MAX_ROWS: usize = 1 << 16;
 
+    /// The most threads.
+    pub const MAX_THREADS: usize = 256;
+
     /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
     /// `batch` is at most `slots`.
     pub const fn new(slots: usize, batch: usize) -> Self {
-        Self { slots, batch, tokens: 1 }
+        Self { slots, batch, tokens: 1, threads: 1 }
     }
 
     /// Lets one call of a [`Program`](crate::Program) take up to this many tokens of each sequence.
@@ -39,6 +43,14 @@ impl Capacity {
         Self { tokens, ..self }
     }
 
+    /// Makes room for `threads` threads to share a step on the CPU, the calling one included. Each
+    /// adds a workspace to [`Footprint::host_bytes`](crate::Footprint::host_bytes). See
+    /// [`Threads`](crate::Threads).
+    #[must_use]
+    pub const fn with_threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
     /// The most rows of a buffer: the batch times the tokens.
     pub const fn rows(&self) -> usize {
         self.batch.saturating_mul(self.tokens)
@@ -46,6 +58,7 @@ impl Capacity {
 
     pub(crate) const fn check(&self) -> Result<(), Error> {
         attempt!(Error::check_range("the number of slots", self.slots, 1, Self::MAX_SLOTS));
+        attempt!(Error::check_range("the number of threads", self.threads, 1, Self::MAX_THREADS));
         let max = if self.slots < Self::MAX_BATCH { self.slots } else { Self::MAX_BATCH };
         attempt!(Error::check_range("the size of a batch", self.batch, 1, max));
         Error::check_range("the number of tokens", self.tokens, 1, Self::MAX_ROWS / self.batch)

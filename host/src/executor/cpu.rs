@@ -3,12 +3,13 @@
 use deltastep_gpu::simt::{CpuLaunch, Kernel, run_on_cpu};
 
 use super::plan::{ALIGN, Plan, Region};
+use super::threads::Team;
 use super::{Addresses, Grid};
-use crate::Memory;
+use crate::{Memory, Threads};
 
-/// Blocks run in turn, so their number does not affect the speed. With a few, each takes several
-/// jobs through its pipeline, as on a Jetson.
-pub(super) const DEFAULT_BLOCKS: u32 = 4;
+/// Blocks for each thread. With a few, each takes several jobs through its pipeline, as on a
+/// Jetson, and a thread that is held up leaves some of its blocks to the others.
+pub(super) const BLOCKS_PER_THREAD: u32 = 4;
 
 /// An arena that is large enough for its plan.
 pub(super) struct CpuArena<'m> {
@@ -32,18 +33,23 @@ impl<'m> CpuArena<'m> {
 
     /// Where kernels find the two allocations, and what runs them. `seed` picks the order of blocks
     /// and warps.
-    pub fn launcher(self, seed: u64) -> (Addresses, CpuLauncher<'m>) {
+    pub fn launcher(
+        self,
+        threads: Option<&'m dyn Threads>,
+        seed: u64,
+    ) -> (Addresses, CpuLauncher<'m>) {
         let (front, back) = self.bytes.split_at_mut(self.plan.cpu_mailbox.offset as usize);
         let mailbox = back.as_mut_ptr().expose_provenance() as u64;
         let memory = mailbox + (self.plan.cpu_memory.offset - self.plan.cpu_mailbox.offset);
-        let workspace = &mut front[self.plan.workspace.range()];
-        (Addresses { memory, mailbox }, CpuLauncher { workspace, seed })
+        let workspaces = &mut front[self.plan.workspaces.range()];
+        let team = Team::new(threads, workspaces, self.plan.capacity.threads);
+        (Addresses { memory, mailbox }, CpuLauncher { team, seed })
     }
 }
 
 /// While it lives, it borrows the whole arena for its kernels.
 pub(super) struct CpuLauncher<'m> {
-    workspace: &'m mut [u8],
+    pub team: Team<'m>,
     seed: u64,
 }
 
@@ -52,10 +58,15 @@ impl CpuLauncher<'_> {
     ///
     /// Every view in `params` is a piece of the plan.
     #[allow(unsafe_code)]
-    pub unsafe fn launch<K: Kernel>(&mut self, kernel: &K, grid: Grid, params: &K::Params) {
+    pub unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
+        &mut self,
+        kernel: &K,
+        grid: Grid,
+        params: &K::Params,
+    ) {
         let Grid { blocks, warps, shared_bytes, .. } = grid;
         let launch = CpuLaunch { blocks, warps, shared_bytes, seed: self.seed };
         // SAFETY: the plan's pieces are aligned, and borrowed exclusively.
-        unsafe { run_on_cpu(kernel, params, launch, self.workspace) };
+        unsafe { run_on_cpu(kernel, params, launch, &mut self.team) };
     }
 }

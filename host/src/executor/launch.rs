@@ -56,7 +56,7 @@ pub(crate) struct EntryPoint {
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the CPU calls kernels directly"))]
 pub(crate) struct Function {
     pub handle: usize,
-    /// Blocks that the whole device runs at once.
+    /// Blocks that the whole GPU runs at once, or that one thread of the CPU gets.
     pub resident_blocks: u32,
     pub can_start_early: bool,
     /// Of its image. `None` on the CPU.
@@ -66,7 +66,7 @@ pub(crate) struct Function {
 impl Function {
     pub const ON_CPU: Self = Self {
         handle: 0,
-        resident_blocks: cpu::DEFAULT_BLOCKS,
+        resident_blocks: cpu::BLOCKS_PER_THREAD,
         can_start_early: false,
         architecture: None,
     };
@@ -112,7 +112,12 @@ enum Target<'l> {
 impl Launcher<'_> {
     /// The most blocks to launch. A block runs on one SM, so a limit on SMs is a limit on blocks.
     pub fn max_blocks(&self, function: &Function) -> u32 {
-        self.sm_limit.unwrap_or(function.resident_blocks).min(plan::MAX_BLOCKS)
+        let at_once = match &self.device {
+            Target::Cpu(cpu) => function.resident_blocks * cpu.team.size(),
+            #[cfg(feature = "cuda")]
+            Target::Gpu(_) => function.resident_blocks,
+        };
+        self.sm_limit.unwrap_or(at_once).min(plan::MAX_BLOCKS)
     }
 
     /// Whether a host waits for the step, whose tensors then lie in the mailbox.
@@ -125,7 +130,7 @@ impl Launcher<'_> {
     /// `function` is `kernel`. Every view in `params` is a piece of the plan, or else stays valid
     /// until the launch has run.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-    pub unsafe fn launch<K: Kernel>(
+    pub unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
         &mut self,
         kernel: &K,
         function: &Function,
@@ -157,7 +162,7 @@ impl Executor<'_> {
     }
 
     fn sms(&self) -> u32 {
-        let all = cpu::DEFAULT_BLOCKS;
+        let all = cpu::BLOCKS_PER_THREAD;
         #[cfg(feature = "cuda")]
         let all = self.gpu().map_or(all, |gpu| gpu.info.sm_count as u32);
         self.sm_limit.unwrap_or(all)
@@ -186,7 +191,8 @@ impl Executor<'_> {
             let addresses = session.addresses();
             return session.run(exchange, sequence, |gpu| start(addresses, Target::Gpu(gpu)));
         }
-        let (addresses, cpu) = CpuArena::new(&mut self.arena, plan).launcher(sequence);
+        let (addresses, cpu) =
+            CpuArena::new(&mut self.arena, plan).launcher(*self.threads, sequence);
         start(addresses, Target::Cpu(cpu)).map(drop)
     }
 

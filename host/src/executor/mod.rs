@@ -10,6 +10,9 @@ mod cpu;
 mod launch;
 mod plan;
 mod slots;
+mod threads;
+
+use core::panic::AssertUnwindSafe;
 
 pub use capacity::Capacity;
 pub(crate) use copies::Pieces;
@@ -17,6 +20,7 @@ pub(crate) use launch::{Addresses, EntryPoint, Exchange, Function, Grid, Launche
 pub use plan::Footprint;
 pub(crate) use plan::{ALIGN, Needs, Plan, Region, saturate};
 pub use slots::SlotStatus;
+pub use threads::Threads;
 
 #[cfg(feature = "cuda")]
 use crate::cuda::{Gpu, Session};
@@ -30,6 +34,8 @@ pub(crate) struct Executor<'a> {
     pub session: Option<Session<'a>>,
     pub plan: Plan,
     pub arena: Memory<'a>,
+    /// Nothing here relies on their state, so a panic cannot leave it broken for us.
+    pub threads: AssertUnwindSafe<Option<&'a dyn Threads>>,
     sm_limit: Option<u32>,
     /// Steps through the mailbox so far.
     sequence: u64,
@@ -53,6 +59,7 @@ impl<'a> Executor<'a> {
             session: device.gpu.as_ref().map(|gpu| Session::new(gpu, &plan)).transpose()?,
             plan,
             arena,
+            threads: AssertUnwindSafe(None),
             sm_limit: None,
             sequence: 0,
             failed: heapless::Vec::new(),

@@ -125,7 +125,8 @@ pub(crate) struct Plan {
     // The arena. A GPU uses the first piece only; the CPU keeps the other two allocations here.
     /// A bit for each slot, to find one that a batch names twice.
     pub marks: Region,
-    pub workspace: Region,
+    /// One for each thread.
+    pub workspaces: Region,
     pub cpu_mailbox: Region,
     pub cpu_memory: Region,
     /// At the end of the arena, on any device.
@@ -152,8 +153,9 @@ impl Plan {
         let inputs = output.then(needs.input_bytes);
 
         let marks = Region::first(slots.div_ceil(8));
-        let workspace = marks.then(needs.workspace_bytes);
-        let cpu_mailbox = workspace.then(inputs.end());
+        let workspace_bytes = needs.workspace_bytes.next_multiple_of(ALIGN);
+        let workspaces = marks.then(capacity.threads as u64 * workspace_bytes);
+        let cpu_mailbox = workspaces.then(inputs.end());
         let cpu_memory = cpu_mailbox.then(extra.end());
         Self {
             capacity,
@@ -168,7 +170,7 @@ impl Plan {
             output,
             inputs,
             marks,
-            workspace,
+            workspaces,
             cpu_mailbox,
             cpu_memory,
             kept_bytes: needs.kept_bytes,

@@ -37,7 +37,7 @@ pub use weights::{Format, GateUp, Loader, MatrixData, MatrixShape};
 
 use crate::arena::Kept;
 use crate::executor::{ALIGN, Exchange, Executor, Region};
-use crate::{Device, Error, Memory, Tensor, TensorMut};
+use crate::{Device, Error, Memory, Tensor, TensorMut, Threads};
 use footprint::ProgramPlan;
 use kernels::{Kernels, Work};
 use ports::{Extent, Ports, places};
@@ -144,6 +144,13 @@ impl<'a> Program<'a> {
     /// [`Error::Shape`] if `limit` is 0 or more than the GPU has.
     pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
         self.executor.set_sm_limit(limit)
+    }
+
+    /// Shares later steps on the CPU among `threads`, or with `None` keeps them on the calling
+    /// thread. No more work at once than [`Capacity::with_threads`](crate::Capacity::with_threads)
+    /// made room for. No bit of any result changes, and a GPU does not use them.
+    pub fn set_threads(&mut self, threads: Option<&'a dyn Threads>) {
+        *self.executor.threads = threads;
     }
 
     /// Sets how often a block looks whether the others have reached a barrier, before it gives up and

@@ -119,7 +119,8 @@ impl Call {
     ///
     /// As for [`run_on_cpu`].
     pub unsafe fn run(&self, launch: CpuLaunch) {
-        let workspace = &mut vec![0; workspace_bytes(launch.shared_bytes, REGISTER_BYTES)];
+        let mut memory = vec![0; workspace_bytes(launch.shared_bytes, REGISTER_BYTES)];
+        let workspace = &mut &mut memory[..];
         // SAFETY: the caller's contract.
         unsafe {
             match self {

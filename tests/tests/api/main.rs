@@ -15,6 +15,7 @@ mod errors;
 #[allow(unsafe_code)]
 mod graphs;
 mod known_values;
+mod lent_threads;
 #[allow(unsafe_code)]
 mod long;
 mod non_finite;

@@ -1,11 +1,13 @@
 //! The GPU's memory instructions, on the memory of this process.
 //!
 //! The functions share one contract: what the lanes that take part touch is valid. Alignment is
-//! checked as the GPU would demand it. Blocks run one after another, so plain accesses are atomic.
+//! checked as the GPU would demand it.
 
 use core::ptr::with_exposed_provenance_mut;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::WIDTH;
+use super::atomic::Word;
 use crate::simt::lanes::{Lanes, U32, from_fn};
 use crate::simt::{F32, Mask, Quad};
 
@@ -23,6 +25,12 @@ pub(in crate::simt) fn check_bounds(start: u64, len: u64, limit: u64) {
 fn pointer<T>(address: u64) -> *mut T {
     assert!(address.is_multiple_of(size_of::<T>() as u64), "a kernel made a misaligned access");
     with_exposed_provenance_mut(address as usize)
+}
+
+#[inline(always)]
+unsafe fn word<'w>(address: u64) -> &'w Word {
+    // SAFETY: the caller's contract. Blocks reach such a word through this function alone.
+    unsafe { &*pointer(address) }
 }
 
 /// Reads `N` neighbouring values for each of the first `lanes` lanes.
@@ -141,27 +149,27 @@ pub(in crate::simt) fn await_launch_ahead() {}
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn read_pair(address: u64) -> [u64; 2] {
+    let first = pointer::<[u64; 2]>(address).addr() as u64;
     // SAFETY: the caller's contract.
-    unsafe { pointer::<[u64; 2]>(address).read() }
+    unsafe { [acquire(first), acquire(first + 8)] }
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn atomic_add(address: u64, amount: u64) {
-    let word = pointer::<u64>(address);
     // SAFETY: the caller's contract.
-    unsafe { word.write(word.read().wrapping_add(amount)) }
+    unsafe { word(address) }.fetch_add(amount, Relaxed);
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn atomic_swap(address: u64, value: u64) -> u64 {
     // SAFETY: the caller's contract.
-    unsafe { pointer::<u64>(address).replace(value) }
+    unsafe { word(address) }.swap(value, Relaxed)
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn release_to_host(address: u64, value: u64) {
     // SAFETY: the caller's contract.
-    unsafe { pointer::<u64>(address).write(value) }
+    unsafe { atomic_swap(address, value) };
 }
 
 #[inline(always)]
@@ -239,5 +247,5 @@ pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u64, step
 #[inline(always)]
 pub(in crate::simt) unsafe fn acquire(address: u64) -> u64 {
     // SAFETY: the caller's contract.
-    unsafe { pointer::<u64>(address).read() }
+    unsafe { word(address) }.load(Relaxed)
 }

@@ -1,17 +1,21 @@
 //! The CPU executor: the kernels' own source, one warp at a time.
 
 mod arithmetic;
+mod atomic;
 mod float_mode;
 mod memory;
 mod order;
 mod vectorise;
 
 use core::cell::Cell;
+use core::ptr;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 pub(super) use arithmetic::*;
 pub(super) use memory::*;
 
 use super::{Crew, Kernel, Shared, Span, Table, WARP};
+pub use atomic::BLOCKS_MAY_OVERLAP;
 pub use float_mode::with_standard_floats;
 use order::Shuffler;
 pub(crate) use vectorise::perform;
@@ -22,6 +26,12 @@ pub(super) const WIDTH: usize = WARP as usize;
 /// Nothing overlaps here, but these are the richer paths through a kernel, so the ones to test.
 pub(crate) const STARTS_EARLY: bool = true;
 pub(crate) const COPIES_IN_BACKGROUND: bool = true;
+
+/// In Rust a data race is undefined, even if its value is thrown away.
+pub(crate) const LOADS_MAY_RACE: bool = false;
+
+/// No kernel has this many points to pause at.
+const NOT_PAUSED: u32 = u32::MAX;
 
 /// Alignment of each piece of the workspace.
 const ALIGN: usize = 64;
@@ -55,54 +65,56 @@ pub(crate) const fn register_bytes<C: Crew>(warps: u32) -> usize {
     warps as usize * size_of::<C::Registers>().next_multiple_of(ALIGN)
 }
 
-/// Runs every block of a launch on the calling thread.
+/// Runs the block whose turn has this number, in this workspace.
+pub type RunBlock<'r> = dyn Fn(u32, &mut [u8]) + Sync + 'r;
+
+/// What runs the blocks of a launch. A plain workspace runs them on the calling thread.
+pub trait Workers {
+    /// Calls `run_block` once with each number below `blocks`, and with a workspace that is large
+    /// enough. Calls may overlap if [`BLOCKS_MAY_OVERLAP`].
+    fn run(&mut self, blocks: u32, run_block: &RunBlock<'_>);
+}
+
+impl Workers for &mut [u8] {
+    fn run(&mut self, blocks: u32, run_block: &RunBlock<'_>) {
+        (0..blocks).for_each(|turn| run_block(turn, self));
+    }
+}
+
+/// Runs every block of a launch.
 ///
-/// Blocks run one after another, so one that would wait for the others pauses. Once all have, each
+/// Not all blocks run at once, so one that would wait for the others pauses. Once all have, each
 /// resumes, with nothing left in its shared memory.
 ///
 /// # Safety
 ///
 /// Each view in `params` must be memory of this process that nothing else uses during the call,
-/// aligned for its elements, and writable if the kernel writes to it.
+/// aligned for its elements, and writable if the kernel writes to it. `workers` must do as their
+/// trait says.
 ///
 /// # Panics
 ///
 /// If the kernel reaches outside a view or the workspace, which is a bug in the kernel.
-pub unsafe fn run_on_cpu<K: Kernel>(
+pub unsafe fn run_on_cpu<K: Kernel<Params: Sync> + Sync>(
     kernel: &K,
     params: &K::Params,
     launch: CpuLaunch,
-    workspace: &mut [u8],
+    workers: &mut dyn Workers,
 ) {
-    let start = workspace.as_mut_ptr().expose_provenance();
-    let shared = start.next_multiple_of(ALIGN);
-    let registers = (shared + launch.shared_bytes as usize).next_multiple_of(ALIGN);
-    let register_bytes = (start + workspace.len()).checked_sub(registers);
-    let mut block = Block {
-        index: 0,
-        launch,
-        params_address: core::ptr::from_ref(params).addr(),
-        shuffler: Shuffler::new(launch.seed),
-        resumes_at: None,
-        paused_at: Cell::new(None),
-        shared,
-        registers: Span::new(
-            registers as u64,
-            register_bytes.expect("no room for shared memory") as u64,
-        ),
-    };
+    let (shuffler, params_address) = (Shuffler::new(launch.seed), ptr::from_ref(params).addr());
+    let mut resumes_at = None;
     loop {
-        for index in block.shuffler.shuffle(launch.blocks) {
-            block.index = index;
-            // All ones is a NaN, which makes a read of something never written fail the step.
-            let shared = core::ptr::with_exposed_provenance_mut::<u8>(block.shared);
-            // SAFETY: the shared memory is inside the workspace.
-            unsafe { shared.write_bytes(0xff, launch.shared_bytes as usize) };
+        let (order, paused_at) = (shuffler.order(launch.blocks), AtomicU32::new(NOT_PAUSED));
+        workers.run(launch.blocks, &|turn, workspace| {
+            let block = Block::new(order.get(turn), launch, params_address, resumes_at, workspace);
             with_standard_floats(|| kernel.run(&block, params));
-        }
-        block.resumes_at = block.paused_at.take();
-        if block.resumes_at.is_none() {
-            break;
+            if let Some(point) = block.paused_at.get() {
+                paused_at.store(point, Ordering::Relaxed);
+            }
+        });
+        match paused_at.into_inner() {
+            NOT_PAUSED => break,
+            point => resumes_at = Some(point),
         }
     }
 }
@@ -122,6 +134,32 @@ pub struct Block {
 }
 
 impl Block {
+    /// `workspace` must stay borrowed while the block runs.
+    fn new(
+        index: u32,
+        launch: CpuLaunch,
+        params_address: usize,
+        resumes_at: Option<u32>,
+        workspace: &mut [u8],
+    ) -> Self {
+        let padding = workspace.as_ptr().addr().wrapping_neg() % ALIGN;
+        let shared_bytes = (launch.shared_bytes as usize).next_multiple_of(ALIGN);
+        let (shared, registers) = workspace[padding..].split_at_mut(shared_bytes);
+        // All ones is a NaN, which makes a read of something never written fail the step.
+        shared.fill(0xff);
+        let register_bytes = registers.len() as u64;
+        Self {
+            index,
+            launch,
+            params_address,
+            shuffler: Shuffler::new(launch.seed ^ u64::from(index + 1) << 32),
+            resumes_at,
+            paused_at: Cell::new(None),
+            shared: shared.as_mut_ptr().expose_provenance(),
+            registers: Span::new(registers.as_mut_ptr().expose_provenance() as u64, register_bytes),
+        }
+    }
+
     pub(crate) fn index(&self) -> u32 {
         self.index
     }
@@ -218,8 +256,7 @@ impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
             }
             let offset = (offset + register_bytes::<C>(warp)) as u64;
             let address = registers.part(offset, size_of::<C::Registers>() as u32).address();
-            let registers =
-                core::ptr::with_exposed_provenance_mut::<C::Registers>(address as usize);
+            let registers = ptr::with_exposed_provenance_mut::<C::Registers>(address as usize);
             match phase {
                 None => registers.write(start(crew, warp)),
                 Some(phase) => run_phase(crew, phase, warp, &mut *registers),

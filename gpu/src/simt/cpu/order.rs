@@ -10,25 +10,42 @@ impl Shuffler {
         Self(Cell::new(seed))
     }
 
-    /// Each number below `count` once: a walk from a random start, with a random stride that shares
-    /// no factor with `count`. Any two numbers come in either order.
-    pub fn shuffle(&self, count: u32) -> impl Iterator<Item = u32> + use<> {
+    /// An order of the numbers below `count`. Any two of them come either way round.
+    pub fn order(&self, count: u32) -> Order {
         let modulus = count.max(1);
-        let mut next = self.random() % modulus;
+        let start = self.random() % modulus;
         let mut stride = self.random() % modulus;
         while greatest_common_divisor(stride, modulus) != 1 {
             stride += 1;
         }
-        (0..count).map(move |_| {
-            next = (next + stride) % modulus;
-            next
-        })
+        Order { start, stride, modulus }
+    }
+
+    /// Each number below `count` once, in such an order.
+    pub fn shuffle(&self, count: u32) -> impl Iterator<Item = u32> + use<> {
+        let order = self.order(count);
+        (0..count).map(move |turn| order.get(turn))
     }
 
     /// The upper half of a linear congruential generator, with Knuth's constants.
     fn random(&self) -> u32 {
         self.0.update(|x| x.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
         (self.0.get() >> 32) as u32
+    }
+}
+
+/// A walk from a random start, with a random stride that shares no factor with the count.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    start: u32,
+    stride: u32,
+    modulus: u32,
+}
+
+impl Order {
+    /// The number that comes in this turn. Counts are those of blocks and warps, below 2¹⁶.
+    pub fn get(self, turn: u32) -> u32 {
+        (self.start + turn * self.stride) % self.modulus
     }
 }
 

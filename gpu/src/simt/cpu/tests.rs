@@ -69,7 +69,7 @@ fn run<K: Kernel<Params = Span<f32>>>(
     let view = Span::new(output.0.as_mut_ptr().expose_provenance() as u64, output_len);
     let launch = CpuLaunch { blocks: 1, warps: WARPS, shared_bytes: 4 * WARPS, seed };
     // SAFETY: the view lies in `output`.
-    unsafe { run_on_cpu(&kernel, &view, launch, &mut [0; workspace_bytes(4 * WARPS, 0)]) };
+    unsafe { run_on_cpu(&kernel, &view, launch, &mut &mut [0; workspace_bytes(4 * WARPS, 0)][..]) };
     core::array::from_fn(|warp| output.0[4 * warp])
 }
 

@@ -23,6 +23,9 @@ pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
 /// Whether a warp can work while it copies to shared memory.
 pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
 
+/// Whether a warp may load what another block is writing, if it then throws the value away.
+pub(crate) const LOADS_MAY_RACE: bool = true;
+
 const ALL_LANES: u32 = u32::MAX;
 
 global_asm!(".extern .shared .align 16 .b8 block_memory[];");
