@@ -3,6 +3,7 @@
 pub mod experts;
 mod gating;
 pub mod linear;
+pub mod recurrent;
 mod registry;
 pub mod rows;
 mod squares;
@@ -31,6 +32,12 @@ registry::ops! {
         TopK(rows::TopK) = op_top_k,
 
         // With a state.
+        Convolve(recurrent::Convolve) = op_convolve,
+        DecayGate(recurrent::DecayGate) = op_decay_gate,
+        DeltaUpdate(recurrent::DeltaUpdate) = op_delta_update,
+        Mamba2(recurrent::Mamba2) = op_mamba2,
+        Rho(recurrent::rho::Forward) = op_rho,
+        Keep(recurrent::Keep) = op_keep,
 
         // Experts.
         Router(experts::Router) = op_router,
@@ -47,5 +54,8 @@ registry::ops! {
         Sums(rows::Sums) = op_sums,
 
         // With a state.
+        RhoScale(recurrent::rho::Scale) = op_rho_scale,
+        RhoSweep(recurrent::rho::Sweep) = op_rho_sweep,
+        RhoGather(recurrent::rho::Gather) = op_rho_gather,
     }
 }

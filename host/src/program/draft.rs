@@ -53,8 +53,13 @@ impl Draft<'_, '_> {
         self.builder.fail(self.name, fault);
     }
 
+    /// Notes the error of a shape.
+    pub const fn check(&mut self, checked: Result<(), Error>) {
+        self.builder.check(self.name, checked);
+    }
+
     pub const fn range(&mut self, what: &'static str, value: usize, min: usize, max: usize) {
-        self.builder.check(self.name, Error::check_range(what, value, min, max));
+        self.check(Error::check_range(what, value, min, max));
     }
 
     pub const fn require(&mut self, holds: bool, what: &'static str, must_be: &'static str) {
@@ -74,7 +79,18 @@ impl Draft<'_, '_> {
 
     /// The next operand is read, and has this width.
     pub const fn reads(&mut self, name: &'static str, buffer: Buffer, width: usize) {
-        let Some(access) = self.columns(name, buffer, width, false, false) else {
+        self.input(name, buffer, width, false);
+    }
+
+    /// `reads`, for an operand with a row for each slot, or not.
+    pub const fn input(
+        &mut self,
+        name: &'static str,
+        buffer: Buffer,
+        width: usize,
+        is_per_slot: bool,
+    ) {
+        let Some(access) = self.columns(name, buffer, width, false, is_per_slot) else {
             return self.skips();
         };
         if let Content::Buffer(Rows { role: Role::Scratch | Role::Output(_), .. }) =
@@ -141,12 +157,22 @@ impl Draft<'_, '_> {
         }
     }
 
-    /// The next operand is a state of this shape, which the op steps.
-    pub const fn steps(&mut self, state: State, shape: StateShape) {
-        self.uses("state", state.key);
-        if !state.shape.is(&shape) {
+    /// The state has this shape. For an op that takes sizes from it before it is named.
+    pub const fn expects(&mut self, state: State, shape: StateShape) {
+        if self.owns("state", state.key) && !state.shape.is(&shape) {
             self.fail(Fault::StateShape);
         }
+    }
+
+    /// The next operand is a state of this shape, of which the op reads the committed bank.
+    pub const fn recalls(&mut self, state: State, shape: StateShape) {
+        self.expects(state, shape);
+        self.uses("state", state.key);
+    }
+
+    /// The next operand is a state of this shape, which the op steps.
+    pub const fn steps(&mut self, state: State, shape: StateShape) {
+        self.recalls(state, shape);
         if self.has_failed() {
             return;
         }

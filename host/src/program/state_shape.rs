@@ -1,10 +1,15 @@
 //! The sizes of each kind of state, and how it lies in a bank.
 
 use deltastep_gpu::delta::MAX_TAPS;
+use deltastep_gpu::ops::recurrent::{MAX_WHOLE_LINE, Tiling, rho};
 
 use super::Buffer;
 use crate::error::attempt;
+use crate::executor::saturate;
 use crate::{DeltaShape, Error};
+
+/// The limit of each size that a warp need not hold whole.
+const MAX_DIM: usize = 1 << 16;
 
 /// The sizes of a [`State`](crate::State).
 ///
@@ -36,17 +41,17 @@ impl StateShape {
         Self { kind, heads: shape.value_heads(), depth: shape.key_dim(), lines: shape.value_dim() }
     }
 
-    /// For a convolution: `[channels, taps − 1]`, oldest input first.
+    /// For a convolution: `[channels, taps − 1]`, oldest input first. There are 1 to 8 taps.
     pub const fn convolution(channels: usize, taps: usize) -> Self {
         Self { kind: Kind::Convolution, heads: 1, depth: channels, lines: taps }
     }
 
-    /// For the delta rule's update: `[heads, key_dim, value_dim]`.
+    /// For the delta rule's update: `[heads, key_dim, value_dim]`, with a `key_dim` of up to 256.
     pub const fn delta_rule(heads: usize, key_dim: usize, value_dim: usize) -> Self {
         Self { kind: Kind::DeltaRule, heads, depth: key_dim, lines: value_dim }
     }
 
-    /// For Mamba-2: `[heads, head_dim, state_size]`.
+    /// For Mamba-2: `[heads, head_dim, state_size]`, with a `state_size` of up to 256.
     pub const fn mamba2(heads: usize, head_dim: usize, state_size: usize) -> Self {
         Self { kind: Kind::Mamba2, heads, depth: state_size, lines: head_dim }
     }
@@ -109,42 +114,85 @@ impl StateShape {
             ));
             return Error::check_range("the number of taps", self.lines, 1, MAX_TAPS as usize);
         }
+        let (depth, lines, max_depth) = match self.kind {
+            Kind::Mamba2 => ("the state size", "the size of a head", MAX_WHOLE_LINE as usize),
+            Kind::Rho => ("the size of a query", "the size of a value", MAX_DIM),
+            _ => ("the size of a key", "the size of a value", MAX_WHOLE_LINE as usize),
+        };
         attempt!(Error::check_range("the number of heads", self.heads, 1, DeltaShape::MAX_HEADS));
-        attempt!(Error::check_range("the size of a key or query", self.depth, 1, 1 << 16));
-        Error::check_range("the size of a value", self.lines, 1, 1 << 16)
+        attempt!(Error::check_range(depth, self.depth, 1, max_depth));
+        attempt!(Error::check_range(lines, self.lines, 1, MAX_DIM));
+        Error::check_range("the size of the state", saturate(self.stored_len()), 1, Buffer::MAX_LEN)
+    }
+
+    /// How the matrices of the delta rule, Mamba-2 or rho lie in a bank, once they have been checked.
+    pub(super) const fn tiling(&self) -> Tiling {
+        let (heads, lines, depth) = (self.heads as u32, self.lines as u32, self.depth as u32);
+        match self.kind {
+            Kind::Rho => Tiling::of_passes(heads, lines, depth),
+            _ => Tiling::of_whole_lines(heads, lines, depth),
+        }
     }
 
     /// Its floats in a bank, once it has been checked.
     ///
-    /// Apart from the fused step's, a state is lines over its depth, each padded to 4 floats. A
-    /// convolution has one for each earlier input, newest first. The others have a multiple of 8 for
-    /// each head, and after all those rho has one more for each head, its norm.
+    /// A convolution has a line of channels for each earlier input, newest first. Rho's matrices are
+    /// followed by a line of its norm for each head. Each line is padded to 4 floats.
     pub(super) const fn stored_len(&self) -> u64 {
         if let Some(shape) = self.as_step() {
             return shape.layout().bank_len() as u64;
         }
-        let lines = match self.kind {
-            Kind::Convolution => self.lines - 1,
-            Kind::Rho => self.lines.next_multiple_of(8) + 1,
-            _ => self.lines.next_multiple_of(8),
-        };
-        (self.heads * lines) as u64 * self.depth.next_multiple_of(4) as u64
+        match self.kind {
+            Kind::Convolution => ((self.lines - 1) * self.depth.next_multiple_of(4)) as u64,
+            Kind::Rho => rho::bank_len(&self.tiling()),
+            _ => self.tiling().floats(),
+        }
     }
 
-    /// The index in the plain layout of a stored float, unless it is padding.
+    /// The index in the plain layout of a stored float, unless it is padding. Not for the fused step.
     pub(super) fn plain_index(&self, stored: usize) -> Option<usize> {
         let Self { kind, heads, depth, lines } = *self;
-        let (line, at) = (stored / depth.next_multiple_of(4), stored % depth.next_multiple_of(4));
-        let (head, own) = (line / lines.next_multiple_of(8), line % lines.next_multiple_of(8));
-        let index = match kind {
-            Kind::Convolution => (at + 1) * (lines - 1) - 1 - line,
-            Kind::Rho if head >= heads => {
-                (heads * lines + line - heads * lines.next_multiple_of(8)) * depth + at
-            }
-            _ if own >= lines => return None,
-            Kind::Mamba2 => (head * lines + own) * depth + at,
-            _ => (head * depth + at) * lines + own,
+        let in_lines = |stored: usize| {
+            let width = depth.next_multiple_of(4);
+            (stored % width < depth).then_some((stored / width, stored % width))
         };
-        (at < depth).then_some(index)
+        if kind == Kind::Convolution {
+            return in_lines(stored).map(|(age, channel)| (channel + 1) * (lines - 1) - 1 - age);
+        }
+        let tiling = self.tiling();
+        if let Some(in_norms) = stored.checked_sub(tiling.floats() as usize) {
+            return in_lines(in_norms).map(|(head, at)| (heads * lines + head) * depth + at);
+        }
+        let [head, line, at] = tiling.element(stored as u32)?.map(|index| index as usize);
+        Some(match kind {
+            Kind::Mamba2 => (head * lines + line) * depth + at,
+            _ => (head * depth + at) * lines + line,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn a_bank_holds_each_element_once() {
+        for (depth, lines) in [(1, 1), (5, 8), (128, 3), (131, 7), (256, 5)] {
+            for shape in [
+                StateShape::convolution(depth, lines),
+                StateShape::delta_rule(3, depth, lines),
+                StateShape::mamba2(2, lines + 8, depth),
+                StateShape::rho(2, 3 * depth, lines + 8),
+            ] {
+                let stored = 0..shape.stored_len() as usize;
+                let mut held: Vec<_> = stored.filter_map(|at| shape.plain_index(at)).collect();
+                held.sort_unstable();
+                assert!(held.into_iter().eq(0..shape.len()), "{shape:?}");
+            }
+        }
     }
 }

@@ -11,6 +11,8 @@ mod rows;
 pub use rows::*;
 
 // With a state.
+mod recurrent;
+pub use recurrent::*;
 
 // Experts.
 mod experts;
