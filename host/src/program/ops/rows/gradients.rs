@@ -61,6 +61,7 @@ impl Builder<'_> {
         op.require(dw.is_none() || has_weight, "the weight's gradient", "given with a weight");
 
         let terms = if dw.is_some() { Some(self.scratch(x.width(), Dtype::F32)) } else { None };
+        operands.output.0 = "x's gradient";
         operands.own_input = ("output_gradient", Some(output_gradient));
         operands.own_outputs = [("z's gradient", dz), ("terms", terms)];
         self.grouped(NAME, Formula::RmsNormBackward(RmsNormBackward(formula)), operands);

@@ -37,13 +37,14 @@ pub(super) type Named = (&'static str, Option<Buffer>);
 #[derive(Clone, Copy)]
 pub(super) struct Operands {
     pub x: Buffer,
-    /// Elements in a group.
+    /// Elements in a group, and what the caller calls that number.
     pub group: usize,
+    pub group_name: &'static str,
     pub z: Option<Buffer>,
     /// As wide as a group, or as the row.
     pub weight: Option<Vector>,
     pub own_input: Named,
-    pub output: Buffer,
+    pub output: (&'static str, Buffer),
     pub own_outputs: [Named; 2],
     /// Whether those have an element for each group, and not for each of `x`.
     pub are_per_group: bool,
@@ -56,10 +57,11 @@ impl Operands {
         Self {
             x,
             group: x.width(),
+            group_name: "the row's width",
             z: None,
             weight: None,
             own_input: NONE,
-            output,
+            output: ("output", output),
             own_outputs: [NONE; 2],
             are_per_group: false,
         }
@@ -74,8 +76,8 @@ impl Operands {
         let width = self.x.width();
         op.reads("x", self.x, width);
         op.in_place();
-        op.range("the group", self.group, 1, Groups::MAX_LEN as usize);
-        op.require(width.is_multiple_of(self.group), "the width", "a whole number of groups");
+        op.range(self.group_name, self.group, 1, Groups::MAX_LEN as usize);
+        op.require(width.is_multiple_of(self.group), "the row's width", "a whole number of groups");
         op.may_read("z", self.z, width);
         op.in_place();
         op.may_use("weight", self.weight, if self.shares_weight() { self.group } else { width });
@@ -85,7 +87,7 @@ impl Operands {
 
     const fn name_outputs(&self, op: &mut Draft) {
         let width = self.x.width();
-        op.writes("output", self.output, width);
+        op.writes(self.output.0, self.output.1, width);
         let width = if self.are_per_group { width / self.group } else { width };
         let mut rest = self.own_outputs.as_slice();
         while let [(name, buffer), later @ ..] = rest {

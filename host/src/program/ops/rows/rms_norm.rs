@@ -84,11 +84,12 @@ impl RmsNorm {
         op.require(self.weight.is_some() || !self.is_shifted, "a shift", "given with a weight");
         let ignores_z = self.z.is_some() && matches!(self.gate, kernel::Gate::None);
         op.require(!ignores_z, "the gate", "Sigmoid or Silu");
-        let group = if let Some(group) = self.group { group } else { x.width() };
-        let operands =
-            Operands { group, z: self.z, weight: self.weight, ..Operands::new(x, output) };
+        let mut operands = Operands { z: self.z, weight: self.weight, ..Operands::new(x, output) };
+        if let Some(group) = self.group {
+            (operands.group, operands.group_name) = (group, "the group's width");
+        }
         let formula = kernel::RmsNorm {
-            divisor: group as u32,
+            divisor: operands.group as u32,
             eps: self.eps,
             shift: if self.is_shifted || self.weight.is_none() { 1.0 } else { 0.0 },
             gate: self.gate,
