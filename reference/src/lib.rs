@@ -31,6 +31,7 @@ pub mod activation;
 pub mod affine;
 mod compare;
 pub mod delta;
+mod differences;
 mod digest;
 pub mod experts;
 pub mod linear;
@@ -39,5 +40,6 @@ mod rng;
 pub mod rows;
 
 pub use compare::{Comparison, Mismatch, check, relative_l2};
+pub use differences::slopes;
 pub use digest::Digest;
 pub use rng::Rng;

@@ -52,18 +52,7 @@ impl RmsNorm {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Rng, check};
-
-    /// The slope of `loss` along each element of `x`, by central differences.
-    fn slopes(x: &[f64], loss: impl Fn(&[f64]) -> f64) -> Vec<f64> {
-        const STEP: f64 = 1e-6;
-        let moved = |i: usize, step: f64| {
-            let mut x = x.to_vec();
-            x[i] += step;
-            loss(&x)
-        };
-        (0..x.len()).map(|i| (moved(i, STEP) - moved(i, -STEP)) / (2.0 * STEP)).collect()
-    }
+    use crate::{Rng, check, slopes};
 
     #[test]
     fn the_gradients_are_those_of_finite_differences() {
