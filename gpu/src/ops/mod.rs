@@ -51,6 +51,7 @@ registry::ops! {
     backward {
         // Along rows.
         RmsNormBackward(rows::Grouped<rows::RmsNormBackward>) = op_rms_norm_backward,
+        HeadsBackward(rows::HeadsBackward) = op_heads_backward,
         Sums(rows::Sums) = op_sums,
 
         // With a state.

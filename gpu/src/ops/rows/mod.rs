@@ -6,7 +6,9 @@ mod sums;
 mod top_k;
 
 pub use elementwise::{Elementwise, Function};
-pub use grouped::{Gate, Grouped, Groups, LayerNorm, RmsNorm, RmsNormBackward, Role, Softmax};
+pub use grouped::{
+    Gate, Grouped, Groups, HeadsBackward, LayerNorm, RmsNorm, RmsNormBackward, Role, Softmax,
+};
 pub use sums::{Axis, Sums};
 pub use top_k::TopK;
 

@@ -4,7 +4,7 @@
 //! order, and then the classes are, so no atomic is needed and the bits are always the same.
 
 use crate::op::{Context, Count, MAX_WARPS, Op, turns};
-use crate::simt::{Dtype, Loading, PASS, Quad, Tensor};
+use crate::simt::{Dtype, Loading, PASS, Quad, Shared, Tensor};
 
 /// The terms, in f32.
 const TERMS: u32 = 0;
@@ -88,13 +88,20 @@ impl Op for Sums {
             }
             for warp in cx.phase() {
                 if warp == 0 {
-                    let mut sum = Quad::default();
-                    for class in 0..CLASSES {
-                        sum = sum + cx.shared.pass(class * PASS).load();
-                    }
+                    let sum = sum_of_passes(cx.shared, CLASSES);
                     cx.check(row, cx.row(OUTPUT, output_row, start, len).store_checked(sum));
                 }
             }
         }
     }
+}
+
+/// The sum of the first `count` passes, in rising order.
+#[inline(always)]
+pub(super) fn sum_of_passes(passes: Shared, count: u32) -> Quad {
+    let mut sum = Quad::default();
+    for pass in 0..count {
+        sum = sum + passes.pass(pass * PASS).load();
+    }
+    sum
 }

@@ -33,9 +33,7 @@ impl Formula for LayerNorm {
     #[inline(always)]
     fn read(&self, cx: &Context, place: Place) -> ([Quad; 2], Mask) {
         let x = place.of(cx, INPUT).load();
-        if cx.has(BIAS) {
-            cx.row(BIAS, 0, place.column, place.len).prefetch();
-        }
+        place.prefetch(cx, BIAS);
         ([x.widen(), Quad::default()], Mask::splat(true))
     }
 

@@ -13,6 +13,7 @@
 //! A group that is too wide for one block is cut into pieces, and takes two ops with a scratch
 //! buffer between them: see [`Role`]. Either way, sums have the order that `squares` describes.
 
+mod heads_backward;
 mod layer_norm;
 mod layout;
 mod phases;
@@ -20,6 +21,7 @@ mod rms_norm;
 mod rms_norm_backward;
 mod softmax;
 
+pub use heads_backward::HeadsBackward;
 pub use layer_norm::LayerNorm;
 pub use layout::{Groups, Role};
 pub use rms_norm::{Gate, RmsNorm};
@@ -136,6 +138,14 @@ impl Place {
     #[inline(always)]
     fn of(self, cx: &Context, operand: u32) -> Elements {
         cx.row(operand, self.row, self.column, self.len)
+    }
+
+    /// Has the L2 cache fetch the run, unless the operand was left out.
+    #[inline(always)]
+    fn prefetch(self, cx: &Context, operand: u32) {
+        if cx.has(operand) {
+            self.of(cx, operand).prefetch();
+        }
     }
 
     /// Starts to load a pass of an operand. One that was left out gives zeros.

@@ -22,10 +22,8 @@ impl<F: Formula> Tile<'_, F> {
             if passes.get() > MAX_WARPS {
                 // A warp has several turns, of which only the first should wait for DRAM.
                 let place = self.place(0, warp * STRETCH, STRETCH);
-                place.of(cx, INPUT).prefetch();
-                if cx.has(GATE) {
-                    place.of(cx, GATE).prefetch();
-                }
+                place.prefetch(cx, INPUT);
+                place.prefetch(cx, GATE);
             }
             for turn in cx.turns(0..self.count * passes.get(), warp) {
                 let (member, pass) = passes.split(turn);

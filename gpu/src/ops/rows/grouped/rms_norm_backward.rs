@@ -15,49 +15,87 @@ use crate::ops::squares::{self, PASSES};
 use crate::simt::{F32, Mask, Quad, each};
 
 /// The input e. The op's `OUTPUT` is dy.
-const OUTPUT_GRADIENT: u32 = OWN_INPUT;
+pub(super) const OUTPUT_GRADIENT: u32 = OWN_INPUT;
 /// An optional output: dz.
 const GATE_GRADIENT: u32 = OWN_OUTPUT;
 /// An optional output: the terms of dw.
-const WEIGHT_TERMS: u32 = OWN_OUTPUT + 1;
+pub(super) const WEIGHT_TERMS: u32 = OWN_OUTPUT + 1;
 
 /// The formula, for a norm whose gate does not come before.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct RmsNormBackward(pub RmsNorm);
 
-/// One pass of the inputs that belong to the output's side.
-struct Upstream {
+/// One pass of all that belongs to the output's side.
+pub(super) struct Upstream {
     e: Quad,
-    z: Quad,
+    pub z: Quad,
     /// w + shift.
     weight: Quad,
+    /// σ(z).
+    open: Quad,
+    /// gate(z).
+    gate: Quad,
+}
+
+impl Upstream {
+    #[inline(always)]
+    pub fn d(&self) -> Quad {
+        self.e * self.weight * self.gate
+    }
 }
 
 impl RmsNormBackward {
     #[inline(always)]
-    fn upstream(&self, cx: &Context, place: Place) -> Upstream {
+    pub(super) fn upstream(&self, cx: &Context, place: Place) -> Upstream {
         let (e, z) = (place.of(cx, OUTPUT_GRADIENT).load(), place.load_optional(cx, GATE));
         let weight = self.0.load_weight(cx, place);
-        Upstream { e: e.widen(), z: z.widen(), weight: weight.widen() + self.0.shift }
+        let (e, z, weight) = (e.widen(), z.widen(), weight.widen() + self.0.shift);
+        let open = each!(sigmoid(z));
+        let gate =
+            if self.0.gate == Gate::None { Quad::splat(1.0) } else { self.0.activate(z, open) };
+        Upstream { e, z, weight, open, gate }
     }
 
-    /// gate(z), given σ(z).
+    /// r and r·(Σ d·y)/N, from a group's Σy² and Σ d·y.
     #[inline(always)]
-    fn gate(&self, z: Quad, sigmoid: Quad) -> Quad {
-        if self.0.gate == Gate::None { Quad::splat(1.0) } else { self.0.activate(z, sigmoid) }
+    pub(super) fn conclusion(&self, squares: f32, products: f32) -> Quad {
+        let r = self.0.inverse_rms(squares);
+        numbers([r, r * (products / self.0.divisor as f32), 0.0, 0.0])
+    }
+
+    /// Writes a pass of dy and dz. Returns the terms of dw, and whether what it wrote is finite.
+    #[inline(always)]
+    pub(super) fn write_gradients(
+        &self,
+        cx: &Context,
+        place: Place,
+        y: Quad,
+        upstream: &Upstream,
+        conclusion: Quad,
+    ) -> (Quad, Mask) {
+        let Upstream { e, z, weight, open, gate } = *upstream;
+        let [r, overlap, ..] = conclusion.0;
+        let n = y * r;
+        let mut sound = place.store(cx, OUTPUT, n.mul_add(-overlap, upstream.d()) * r);
+        if cx.has(GATE_GRADIENT) {
+            // 1 − σ(z) would lose the tail.
+            let shut = each!(sigmoid(z * -1.0));
+            let slope = if self.0.gate == Gate::Silu { z.mul_add(shut, 1.0.into()) } else { shut };
+            sound &= place.store(cx, GATE_GRADIENT, e * n * weight * (open * slope));
+        }
+        (e * n * gate, sound)
     }
 }
 
-/// The planes are y and d. A summary is Σy² and Σ d·y, and the conclusion r and r·(Σ d·y)/N.
+/// The planes are y and d. A summary is Σy² and Σ d·y.
 impl Formula for RmsNormBackward {
     const PLANES: usize = 2;
 
     #[inline(always)]
     fn read(&self, cx: &Context, place: Place) -> ([Quad; 2], Mask) {
-        let y = place.of(cx, INPUT).load();
-        let Upstream { e, z, weight } = self.upstream(cx, place);
-        ([y.widen(), e * weight * self.gate(z, each!(sigmoid(z)))], z.is_finite())
+        let (y, upstream) = (place.of(cx, INPUT).load(), self.upstream(cx, place));
+        ([y.widen(), upstream.d()], upstream.z.is_finite())
     }
 
     #[inline(always)]
@@ -70,27 +108,15 @@ impl Formula for RmsNormBackward {
     }
 
     #[inline(always)]
-    fn conclude(&self, summaries: Summaries, len: u32) -> Quad {
-        let r = self.0.inverse_rms(summaries.total(0));
-        numbers([r, r * (summaries.total(1) / len as f32), 0.0, 0.0])
+    fn conclude(&self, summaries: Summaries, _len: u32) -> Quad {
+        self.conclusion(summaries.total(0), summaries.total(1))
     }
 
     #[inline(always)]
-    fn write(&self, cx: &Context, place: Place, [y, d]: [Quad; 2], conclusion: Quad) -> Mask {
-        // Two more planes would not fit, and these come from the cache now.
-        let Upstream { e, z, weight } = self.upstream(cx, place);
-        let [r, overlap, ..] = conclusion.0;
-        let (n, open) = (y * r, each!(sigmoid(z)));
-        let mut sound = place.store(cx, OUTPUT, n.mul_add(-overlap, d) * r);
-        if cx.has(GATE_GRADIENT) {
-            // 1 − σ(z) would lose the tail.
-            let shut = each!(sigmoid(z * -1.0));
-            let slope = if self.0.gate == Gate::Silu { z.mul_add(shut, 1.0.into()) } else { shut };
-            sound &= place.store(cx, GATE_GRADIENT, e * n * weight * (open * slope));
-        }
-        if cx.has(WEIGHT_TERMS) {
-            sound &= place.store(cx, WEIGHT_TERMS, e * n * self.gate(z, open));
-        }
-        sound
+    fn write(&self, cx: &Context, place: Place, [y, _]: [Quad; 2], conclusion: Quad) -> Mask {
+        // More planes would not fit, and these come from the cache now.
+        let upstream = self.upstream(cx, place);
+        let (terms, sound) = self.write_gradients(cx, place, y, &upstream, conclusion);
+        if cx.has(WEIGHT_TERMS) { sound & place.store(cx, WEIGHT_TERMS, terms) } else { sound }
     }
 }

@@ -1,7 +1,7 @@
 //! The backward pass of RMSNorm.
 
 use deltastep_gpu::ops::Settings;
-use deltastep_gpu::ops::rows::{Axis, Gate, RmsNormBackward, Sums};
+use deltastep_gpu::ops::rows::{Axis, Gate, HeadsBackward, RmsNormBackward, Sums};
 
 use super::grouped::Formula;
 use crate::{Buffer, Builder, Dtype, RmsNorm};
@@ -42,7 +42,8 @@ impl Builder<'_> {
     /// kept from the forward pass.
     ///
     /// The gradients of `x` and z may take the place of any input. That of the weight takes up to
-    /// four more nodes and an f32 scratch buffer as wide as `x`, and is summed in a fixed order.
+    /// four more nodes and f32 scratch as wide as `x` (as a group, for groups of at most 128 that
+    /// share the weight), and is summed in a fixed order.
     pub const fn rms_norm_backward(
         &mut self,
         norm: RmsNorm,
@@ -60,18 +61,25 @@ impl Builder<'_> {
         let has_weight = operands.weight.is_some();
         op.require(dw.is_none() || has_weight, "the weight's gradient", "given with a weight");
 
-        let terms = if dw.is_some() { Some(self.scratch(x.width(), Dtype::F32)) } else { None };
+        let (group, groups) = (operands.group, operands.groups());
+        let has_heads = operands.shares_weight() && groups > 1;
+        let formula = RmsNormBackward(formula);
+        let (formula, terms_width) = if has_heads && group <= HeadsBackward::MAX_LEN as usize {
+            (Formula::HeadsBackward(formula), group)
+        } else {
+            (Formula::RmsNormBackward(formula), x.width())
+        };
+        let terms = if dw.is_some() { Some(self.scratch(terms_width, Dtype::F32)) } else { None };
         operands.output.0 = "x's gradient";
         operands.own_input = ("output_gradient", Some(output_gradient));
-        operands.own_outputs = [("z's gradient", dz), ("terms", terms)];
-        self.grouped(NAME, Formula::RmsNormBackward(RmsNormBackward(formula)), operands);
+        operands.own_outputs = [("z's gradient", dz, x.width()), ("terms", terms, terms_width)];
+        self.grouped(NAME, formula, operands);
 
-        if let (Some(mut terms), Some(dw), false) = (terms, dw, self.has_failed()) {
+        if let (Some(mut terms), Some(dw)) = (terms, dw) {
             // Groups come first, because that sum can be shared out by token.
-            if operands.shares_weight() && operands.group < x.width() {
-                let of_token = self.scratch(operands.group, Dtype::F32);
-                let groups = Axis::Groups((x.width() / operands.group) as u32);
-                self.sum(groups, terms, of_token, operands.group);
+            if has_heads && terms_width > group {
+                let of_token = self.scratch(group, Dtype::F32);
+                self.sum(Axis::Groups(groups as u32), terms, of_token, group);
                 terms = of_token;
             }
             self.sum(Axis::Tokens, terms, dw, terms.width());

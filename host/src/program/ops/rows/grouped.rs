@@ -14,6 +14,8 @@ pub(super) enum Formula {
     Softmax,
     #[cfg(feature = "grad")]
     RmsNormBackward(kernel::RmsNormBackward),
+    #[cfg(feature = "grad")]
+    HeadsBackward(kernel::RmsNormBackward),
 }
 
 impl Formula {
@@ -26,12 +28,13 @@ impl Formula {
             Self::RmsNormBackward(formula) => {
                 Settings::RmsNormBackward(Grouped { groups, formula })
             }
+            #[cfg(feature = "grad")]
+            Self::HeadsBackward(formula) => {
+                Settings::HeadsBackward(kernel::HeadsBackward { groups, formula })
+            }
         }
     }
 }
-
-/// An optional operand's name and buffer.
-pub(super) type Named = (&'static str, Option<Buffer>);
 
 /// The operands, in the kernel's order.
 #[derive(Clone, Copy)]
@@ -43,28 +46,30 @@ pub(super) struct Operands {
     pub z: Option<Buffer>,
     /// As wide as a group, or as the row.
     pub weight: Option<Vector>,
-    pub own_input: Named,
+    pub own_input: (&'static str, Option<Buffer>),
     pub output: (&'static str, Buffer),
-    pub own_outputs: [Named; 2],
-    /// Whether those have an element for each group, and not for each of `x`.
-    pub are_per_group: bool,
+    /// Each with the width that it must have.
+    pub own_outputs: [(&'static str, Option<Buffer>, usize); 2],
 }
 
 impl Operands {
     /// The whole row as one group, and nothing optional.
     pub const fn new(x: Buffer, output: Buffer) -> Self {
-        const NONE: Named = ("", None);
         Self {
             x,
             group: x.width(),
             group_name: "the row's width",
             z: None,
             weight: None,
-            own_input: NONE,
+            own_input: ("", None),
             output: ("output", output),
-            own_outputs: [NONE; 2],
-            are_per_group: false,
+            own_outputs: [("", None, 0); 2],
         }
+    }
+
+    /// Groups in a row. Until it is checked, a group may be empty.
+    pub const fn groups(&self) -> usize {
+        if let Some(groups) = self.x.width().checked_div(self.group) { groups } else { 0 }
     }
 
     /// Whether all groups use the same weights.
@@ -86,13 +91,11 @@ impl Operands {
     }
 
     const fn name_outputs(&self, op: &mut Draft) {
-        let width = self.x.width();
-        op.writes(self.output.0, self.output.1, width);
-        let width = if self.are_per_group { width / self.group } else { width };
+        op.writes(self.output.0, self.output.1, self.x.width());
         let mut rest = self.own_outputs.as_slice();
-        while let [(name, buffer), later @ ..] = rest {
+        while let [(name, buffer, width), later @ ..] = rest {
             if let Some(buffer) = buffer {
-                op.writes(name, *buffer, width)
+                op.writes(name, *buffer, *width)
             } else {
                 op.skips()
             }
@@ -107,7 +110,7 @@ impl Builder<'_> {
         if self.has_failed() {
             return;
         }
-        let mut groups = Groups::new((its.x.width() / its.group) as u32, its.group as u32);
+        let mut groups = Groups::new(its.groups() as u32, its.group as u32);
         let (mut summaries, width) = (None, groups.scratch_width() as usize);
         if matches!(groups.role, Role::Survey) {
             let scratch = self.scratch(width, Dtype::F32);

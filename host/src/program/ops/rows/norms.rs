@@ -71,7 +71,8 @@ impl Builder<'_> {
         op.require(scale.is_finite(), "the scale", "finite");
         let gate = kernel::Gate::None;
         let formula = kernel::RmsNorm { divisor: 1, eps, shift: scale, gate, shares_weight: false };
-        let operands = Operands { group: head_dim, group_name: "`head_dim`", ..Operands::new(x, output) };
+        let operands =
+            Operands { group: head_dim, group_name: "`head_dim`", ..Operands::new(x, output) };
         self.grouped("l2_norm", Formula::RmsNorm(formula), operands);
     }
 

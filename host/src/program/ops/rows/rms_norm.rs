@@ -106,8 +106,7 @@ impl Builder<'_> {
     /// ops and a scratch buffer. A sum of squares that overflows fails the step.
     pub const fn rms_norm(&mut self, norm: RmsNorm, x: Buffer, output: Buffer) {
         let (formula, mut operands) = norm.lower(&mut self.begin("rms_norm"), x, output);
-        operands.own_outputs[0] = ("inverse_rms", norm.inverse_rms);
-        operands.are_per_group = true;
+        operands.own_outputs[0] = ("inverse_rms", norm.inverse_rms, operands.groups());
         self.grouped("rms_norm", Formula::RmsNorm(formula), operands);
     }
 }
