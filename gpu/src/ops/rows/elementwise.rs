@@ -70,16 +70,16 @@ impl Function {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Elementwise {
-    function: Function,
-    width: u32,
     passes: Count,
+    width: u32,
+    function: Function,
     is_broadcast: bool,
 }
 
 impl Elementwise {
     /// For rows of `width`. If b `is_broadcast`, it has one element for the whole row.
     pub const fn new(function: Function, width: u32, is_broadcast: bool) -> Self {
-        Self { function, width, passes: Count::new(width.div_ceil(PASS)), is_broadcast }
+        Self { passes: Count::new(width.div_ceil(PASS)), width, function, is_broadcast }
     }
 
     pub(crate) const fn shared_len(&self) -> u32 {
