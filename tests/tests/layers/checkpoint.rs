@@ -92,7 +92,7 @@ impl Checkpoint {
             Format::Affine { bits, group, dtype, .. } => {
                 let Affine { codes, scales, biases, .. } = quantize(weights, bits, group, dtype);
                 let [scales, biases] = [scales, biases].map(|x| Values::new(&x, dtype));
-                lend(MatrixData::affine(&codes, &scales, &biases))
+                lend(MatrixData::affine(&codes[..], &scales, &biases))
             }
             format => panic!("the tests do not know {format:?}"),
         }
