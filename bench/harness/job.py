@@ -6,7 +6,7 @@ is checked over four different tokens from zero state, so a wrong state shows in
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -21,7 +21,7 @@ from harness.search import Axes, Replay
 from harness.timing import Timer
 
 Tensors = SimpleNamespace
-"""One layer's inputs, weights and states, each under its name. A peer also finds `settings`."""
+"""One layer's inputs, weights and states, each under its name, and a peer's `settings`."""
 Formula = Callable[[Tensors], Any]
 """Returns the output, or a tuple of them, and updates the states in place."""
 
@@ -56,10 +56,14 @@ class Job:
     numbers: Mapping[str, float] = field(default_factory=dict)
     """What the recipe cannot tell from the tensors' sizes."""
     outputs: Mapping[str, torch.dtype] = field(default_factory=lambda: {"y": BF16})
+    sums: Collection[str] = ()
+    """The outputs that have one row for each slot, not for each token."""
     states: Mapping[str, tuple[tuple[int, ...], torch.dtype]] = field(default_factory=dict)
     """Sizes and types as the formula and the peers keep them. Ours are all f32."""
     peers: Mapping[str, Peer] = field(default_factory=dict)
     """If there are none, the formula is the peer too, in the tensors' own types."""
+    axes: Axes = field(default_factory=dict)
+    """The formula's settings, where it is the peer. The reference has none of them set."""
     batch: int = 1
     tokens: int = 1
     tolerance: float = 3e-3
@@ -67,7 +71,7 @@ class Job:
 
     def all_peers(self) -> Mapping[str, Peer]:
         """Each peer under the name of its column."""
-        return self.peers or {"PyTorch": Peer(self.formula)}
+        return self.peers or {"PyTorch": Peer(self.formula, self.axes)}
 
 
 class Instance:
@@ -127,7 +131,7 @@ class Instance:
         return {"output_error": worst_within("output", errors, tolerance)}
 
     def _solve(self) -> list[tuple[torch.Tensor, ...]]:
-        tensors = Tensors(**_in_f64(self.weights), **self.zero_states(torch.float64))
+        tensors = Tensors(settings={}, **_in_f64(self.weights), **self.zero_states(torch.float64))
         answers = []
         for token in self._tokens:
             vars(tensors).update(_in_f64(token))

@@ -5,6 +5,11 @@ from typing import TypeAlias
 
 import torch
 
+from harness.search import Axes, Settings
+
+PRODUCTS: Axes = {"product": ("matrix", "vector"), "blas": ("cublas", "cublaslt")}
+"""The ways in which PyTorch can multiply by a matrix of floats."""
+
 _DENSE_ROWS_AT_ONCE = 8192
 _INT4_INNER_TILES = 8
 
@@ -79,8 +84,10 @@ def joined(matrices: list[Weight]) -> Weight:
     return Affine(codes, scales, biases, first.bits, first.group)
 
 
-def project(x: torch.Tensor, matrix: torch.Tensor | Int4) -> torch.Tensor:
-    """The linear map of each row of `x`."""
+def project(x: torch.Tensor, matrix: torch.Tensor | Int4, settings: Settings) -> torch.Tensor:
+    """The linear map of each row of `x`. The settings of `PRODUCTS` are for a single row."""
     if isinstance(matrix, Int4):
         return torch._weight_int4pack_mm(x, matrix.packed, matrix.group, matrix.scales_and_zeros)
+    if settings.get("product") == "vector":
+        return torch.mv(matrix, x[0])[None]
     return torch.nn.functional.linear(x, matrix)

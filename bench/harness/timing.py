@@ -36,6 +36,7 @@ _L2_FILLS = 4
 _MIN_LAYERS = 8
 _HEAD_STARTS_CLOCKS = [400_000 * 4**attempt for attempt in range(5)]
 _PROBE_CLOCKS = 8_000_000
+_PROBES = 3
 _CANARY_KERNELS = 128
 _CANARY_REPLAYS = 5
 
@@ -125,14 +126,20 @@ class Timer:
         return [Timing.of(samples) for samples in samples_us]
 
     def clock_mhz(self, walk: Walk) -> float:
-        """The SMs' real clock under this load: a counted spin, timed straight after a replay."""
-        self._spin(_HEAD_STARTS_CLOCKS[1])
-        walk.replay()
-        self._start.record()
-        self._spin(_PROBE_CLOCKS)
-        self._end.record()
-        self._end.synchronize()
-        return _PROBE_CLOCKS / self._elapsed_us()
+        """The SMs' real clock under this load: a counted spin, timed straight after a replay.
+
+        A delay can only make a spin seem slower, and a rate per clock better, so the fastest counts.
+        """
+        spins_us = []
+        for _ in range(_PROBES):
+            self._spin(_HEAD_STARTS_CLOCKS[0])
+            walk.replay()
+            self._start.record()
+            self._spin(_PROBE_CLOCKS)
+            self._end.record()
+            self._end.synchronize()
+            spins_us.append(self._elapsed_us())
+        return _PROBE_CLOCKS / min(spins_us)
 
     def launch_drift_us(self) -> float:
         """How much more a launch costs now than when this timer was made."""

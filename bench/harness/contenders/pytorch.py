@@ -30,11 +30,12 @@ class Pytorch:
         ]
 
     def axes(self) -> Axes:
-        """The tiles and layouts of FLA's kernels, if it has any."""
+        """Whatever the peer offers: tiles, layouts, libraries."""
         return self._peer.axes
 
     def variant(self, settings: Settings) -> Variant:
         """The peer with these settings."""
+        torch.backends.cuda.preferred_blas_library(settings.get("blas", "cublas"))
         for tensors in self._layers:
             tensors.settings = settings
             if self._peer.prepare:

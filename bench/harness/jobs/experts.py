@@ -57,15 +57,10 @@ def _joined(name: str, formula: Formula, numbers: dict[str, float]) -> Job:
 
 
 def _route(t: Tensors) -> torch.Tensor:
-    rows = t.rows.flatten(0, 1).index_select(0, t.positions.flatten())
-    return t.weights[:, None] @ rows.view_as(t.rows)
-
-
-def _route_either_way(t: Tensors) -> torch.Tensor:
-    if not t.settings["as_bag"]:
-        return _route(t)
     rows = t.rows.flatten(0, 1)
-    return functional.embedding_bag(t.positions, rows, mode="sum", per_sample_weights=t.weights)
+    if t.settings.get("as_bag"):
+        return functional.embedding_bag(t.positions, rows, mode="sum", per_sample_weights=t.weights)
+    return t.weights[:, None] @ rows.index_select(0, t.positions.flatten()).view_as(t.rows)
 
 
 JOBS = [
@@ -119,7 +114,7 @@ JOBS = [
             "weights": uniform(TOKENS, ROUTES),
             "positions": lambda rng: distinct(1, *[TOKENS * ROUTES] * 2)(rng).view(TOKENS, ROUTES),
         },
-        peers={"PyTorch": Peer(_route_either_way, {"as_bag": (True, False)})},
+        axes={"as_bag": (True, False)},
         tokens=TOKENS,
     ),
 ]

@@ -4,11 +4,11 @@ import torch
 from torch.nn import functional
 
 from harness.draws import BF16, F16, F32, Format, Quantised, distinct, gains, matrix, normal
-from harness.job import Job, Tensors
+from harness.job import Job, Peer, Tensors
 from harness.jobs import sizes
 from harness.jobs.rows import rms_norm
 from harness.jobs.sizes import SMALL_HIDDEN, SMALL_MLP
-from harness.matrices import project
+from harness.matrices import PRODUCTS, project
 
 # A part of a layer's experts: only the chosen ones are read, and the rest would only slow set-up.
 _STACKED_EXPERTS = 12
@@ -20,21 +20,31 @@ def plain(name: str, outputs: int, format: Format, batch: int = 1) -> Job:
     return Job(
         name,
         "linear",
-        lambda t: project(t.x, t.w),
+        lambda t: project(t.x, t.w, t.settings),
         {"x": normal(batch, SMALL_HIDDEN, dtype=dtype)},
         {"w": matrix(outputs, SMALL_HIDDEN, format)},
         outputs={"y": dtype},
+        axes=PRODUCTS,
         batch=batch,
     )
 
 
 def _norm_and_gate(t: Tensors) -> torch.Tensor:
     x = rms_norm(t.x, t.norm)
-    return functional.silu(project(x, t.gate)) * project(x, t.up)
+    return functional.silu(project(x, t.gate, t.settings)) * project(x, t.up, t.settings)
 
 
 def _chosen_experts(t: Tensors) -> torch.Tensor:
-    return project(t.x, t.w.index_select(0, t.ids[0]).flatten(0, 1))
+    if not t.settings.get("grouped"):
+        return functional.linear(t.x, t.w.index_select(0, t.ids[0]).flatten(0, 1))
+    ids, order = t.ids[0].sort()
+    ends = torch.searchsorted(ids, t.experts, right=True, out_int32=True)
+    rows = functional.grouped_mm(t.x.repeat(len(ids), 1), t.w.mT, offs=ends)
+    return torch.empty_like(rows).index_copy_(0, order, rows)
+
+
+def _number_experts(t: Tensors) -> None:
+    t.experts = torch.arange(len(t.w), dtype=t.ids.dtype, device=t.ids.device)
 
 
 _FORMATS = {
@@ -61,6 +71,7 @@ JOBS = [
         _norm_and_gate,
         _X,
         {"norm": gains(SMALL_HIDDEN), "gate": _UP, "up": _UP},
+        axes=PRODUCTS,
         tolerance=1e-2,
     ),
     Job(
@@ -76,6 +87,8 @@ JOBS = [
         _chosen_experts,
         {"x": normal(1, sizes.KIMI_HIDDEN), "ids": distinct(1, sizes.ROUTES, _STACKED_EXPERTS)},
         {"w": normal(_STACKED_EXPERTS, sizes.EXPERT_WIDTH, sizes.KIMI_HIDDEN, deviation=0.02)},
-        {"experts": _STACKED_EXPERTS},
+        peers={
+            "PyTorch": Peer(_chosen_experts, {"grouped": (True, False)}, prepare=_number_experts)
+        },
     ),
 ]

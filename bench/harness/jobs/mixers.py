@@ -24,10 +24,10 @@ from harness.job import Job, Peer, Tensors
 from harness.jobs import sizes
 from harness.jobs.rows import l2_norm, rms_norm
 from harness.jobs.sizes import HEAD_DIM
-from harness.matrices import Weight, joined, project
+from harness.matrices import PRODUCTS, Weight, joined, project
 
 PEER = "PyTorch + FLA"
-_STEP_AXES = {**fla.RECURRENCE, **fla.CONVOLUTION, **fla.NORM}
+_LAYER_AXES = {**PRODUCTS, **fla.RECURRENCE, **fla.CONVOLUTION, **fla.NORM}
 
 _Operands = Mapping[str, torch.Tensor]
 """The step's inputs: `qkv`, `g`, `beta` and `z`."""
@@ -212,8 +212,8 @@ class _Layer:
             mixer.numbers(),
             states=mixer.states(),
             peers={
-                PEER: Peer(partial(apart, mixer.step_in_fla), _STEP_AXES),
-                "the same, joined": Peer(together, _STEP_AXES, self._join),
+                PEER: Peer(partial(apart, mixer.step_in_fla), _LAYER_AXES),
+                "the same, joined": Peer(together, _LAYER_AXES, self._join),
             },
             tolerance=1e-2,
         )
@@ -227,7 +227,7 @@ class _Layer:
         return {**full_rank, "g_low": HEAD_DIM, "z_low": HEAD_DIM}
 
     def _project_apart(self, t: Tensors) -> dict[str, torch.Tensor]:
-        x = {name: project(t.x, getattr(t, name)) for name in self._first_widths()}
+        x = {name: project(t.x, getattr(t, name), t.settings) for name in self._first_widths()}
         return x if "qkv" in x else {**x, "qkv": torch.cat([x["q"], x["k"], x["v"]], 1)}
 
     def _join(self, weights: Mapping[str, Weight]) -> dict[str, Weight]:
@@ -236,7 +236,7 @@ class _Layer:
         return {**rest, "first": first}
 
     def _project_together(self, t: Tensors) -> dict[str, torch.Tensor]:
-        y, widths = project(t.x, t.first), self._first_widths()
+        y, widths = project(t.x, t.first, t.settings), self._first_widths()
         parts = zip(widths, y.split(list(widths.values()), 1), strict=True)
         return {**dict(parts), "qkv": y[:, : self.mixer.channels]}
 
@@ -248,8 +248,8 @@ class _Layer:
     ) -> torch.Tensor:
         x = project_input(t)
         if self.mixer.rule == "kda":
-            x |= {"g": project(x["g_low"], t.g), "z": project(x["z_low"], t.z)}
-        return project(step(t, x), t.out)
+            x |= {name: project(x[f"{name}_low"], getattr(t, name), t.settings) for name in "gz"}
+        return project(step(t, x), t.out, t.settings)
 
 
 _MODELS = {

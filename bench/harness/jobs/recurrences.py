@@ -175,6 +175,7 @@ JOBS = [
         formula=_rho_gradients,
         inputs={**_SEQUENCE.inputs, "gradient": normal(TRAINING_TOKENS, _HEADS, _VALUES)},
         outputs={"dq": BF16, "dv": BF16, "ddecay": F32},
+        sums={"ddecay"},
         states={},
         peers={
             "PyTorch": Peer(_backward, prepare=partial(_forward, _rho_in_chunks)),

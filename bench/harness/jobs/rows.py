@@ -84,6 +84,7 @@ def _gated_norm_backward() -> Job:
         {"x": heads, "z": heads, "gradient": heads},
         {"weight": lambda rng: gains(HEAD_DIM)(rng).float()},
         outputs={"dx": BF16, "dz": BF16, "dweight": F32},
+        sums={"dweight"},
         peers={"FLA": Peer(in_fla, fla.NORM, prepare=forward)},
         tokens=sizes.TRAINING_TOKENS,
     )
