@@ -73,7 +73,8 @@ def parse() -> Options:
         type=_architecture,
         default=[87, 0],
         metavar="N",
-        help="time our newest kernels up to each sm_N, or up to 'any' (default: 87 any)",
+        help="time our newest kernels up to each sm_N, or up to 'any'; programs take only "
+        "the first (default: 87 any)",
     )
     add(
         "--sms",

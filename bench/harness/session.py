@@ -11,6 +11,7 @@ from harness.options import Options
 
 _PACKAGES = ("torch", "triton", "fla-core", "sglang", "apache-tvm-ffi")
 _CONFINED = {"sms", "linear", "layers"}
+_OF_JOBS = {"linear", "layers", "ops"}
 
 
 class Session:
@@ -39,9 +40,15 @@ class Session:
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
         # The timer comes first, so that it sees the card before any contender has touched it.
         self.timer = timing.Timer(self.library("timing"), card.L2_cache_size)
+        libraries, limits = options.libraries, options.max_architectures
         self.columns: list[ours.Column] = []
+        """Ours for `DeltaStep`, with each of its images."""
+        self.program_columns: list[ours.Column] = []
+        """Ours for programs, under the first limit on the architecture."""
         if "ours" in options.contenders:
-            self.columns = ours.columns(options.libraries, options.max_architectures)
+            if not _OF_JOBS.issuperset(options.sections):
+                self.columns = ours.columns(libraries, limits)
+            self.program_columns = ours.open_devices(libraries, limits[0])
 
     def library(self, name: str) -> nvcc.Library:
         """Waits for a helper's build, and raises its error if it failed."""
@@ -56,5 +63,5 @@ class Session:
             "l2_bytes": self._card.L2_cache_size,
             "nvcc": nvcc.release(),
             **{name: nvcc.installed_version(name) for name in _PACKAGES},
-            **{column.name: str(column.library) for column in self.columns},
+            **{column.name: str(column.library) for column in self.program_columns},
         }

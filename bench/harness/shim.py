@@ -55,6 +55,12 @@ _SIGNATURES: dict[str, list[Any]] = {
     "layer_enqueue": [c_void_p, c_void_p, POINTER(Token)],
     "layer_sms_used": [c_void_p, POINTER(Token), POINTER(c_size_t)],
     "layer_round_trips": [c_void_p, POINTER(Token), c_size_t, c_void_p],
+    "program_new": [c_void_p, c_void_p, POINTER(c_void_p)],
+    "program_free": [c_void_p],
+    "program_set_sm_limit": [c_void_p, c_size_t],
+    "program_reset": [c_void_p],
+    "program_enqueue": [c_void_p, c_void_p, c_void_p],
+    "program_sms_used": [c_void_p, c_void_p, POINTER(c_size_t)],
     "empty_round_trips": [c_size_t, c_void_p],
 }
 

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 
 from harness import verdicts
+from harness.contenders.ours import Column
+from harness.contenders.programs import Programs
 from harness.contenders.pytorch import Pytorch
 from harness.contenders.reader import Reader
 from harness.errors import describe
@@ -23,6 +25,7 @@ class Stage(ExitStack):
     def __init__(self, session: Session, job: Job) -> None:
         super().__init__()
         self.session, self.job = session, job
+        self._programs: dict[str, Programs] = {}
 
     @cached_property
     def instance(self) -> Instance:
@@ -87,4 +90,9 @@ class Stage(ExitStack):
         print_progress(table.section, row)
 
     def _ours(self, sm_limit: int | None) -> Entrants:
-        return {}
+        def set_up(column: Column) -> Programs:
+            if column.name not in self._programs:
+                self._programs[column.name] = Programs(column.device, self.instance, self)
+            return self._programs[column.name].confined_to(sm_limit)
+
+        return {column.name: partial(set_up, column) for column in self.session.program_columns}

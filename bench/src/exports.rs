@@ -2,11 +2,14 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
-use deltastep::{CudaOptions, Device, Stream};
+use deltastep::{CudaOptions, Device, Program, Stream};
 
 use crate::layer::{Layer, Shape, Token, Weights};
+use crate::order::{Order, Ports};
+use crate::runner::Runner;
 use crate::{Result, empty_launch};
 
 /// Null, or the text of an error.
@@ -16,7 +19,9 @@ fn status(work: impl FnOnce() -> Result<()>) -> Status {
     thread_local! {
         static LAST_ERROR: RefCell<CString> = RefCell::default();
     }
-    let Err(error) = work() else {
+    // A panic must cost the harness one cell, not the run.
+    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("a panic".into()));
+    let Err(error) = outcome else {
         return ptr::null();
     };
     LAST_ERROR.with_borrow_mut(|text| {
@@ -158,6 +163,62 @@ unsafe extern "C" fn bench_layer_round_trips(
 ) -> Status {
     // SAFETY: the caller's promise.
     status(|| unsafe { layer.round_trips(token, slice::from_raw_parts_mut(samples_us, count)) })
+}
+
+/// Several threads may call this at once, and another may then use the program.
+#[unsafe(no_mangle)]
+extern "C" fn bench_program_new(
+    device: &'static Device,
+    order: &Order,
+    runner: &mut *mut Runner,
+) -> Status {
+    const fn crosses_threads<Shared: Sync, Moved: Send>() {}
+    crosses_threads::<Device, Program<'_>>();
+    status(|| {
+        *runner = Box::into_raw(Box::new(Runner::new(device, order)?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_program_free(runner: Box<Runner>) -> Status {
+    drop(runner);
+    ptr::null()
+}
+
+/// A limit of 0 gives the program the whole card.
+#[unsafe(no_mangle)]
+extern "C" fn bench_program_set_sm_limit(runner: &mut Runner, sms: usize) -> Status {
+    status(|| Ok(runner.program.set_sm_limit((sms > 0).then_some(sms))?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_program_reset(runner: &mut Runner) -> Status {
+    status(|| runner.reset())
+}
+
+/// # Safety
+/// As for [`Runner::enqueue`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_program_enqueue(
+    runner: &mut Runner,
+    stream: *mut c_void,
+    ports: &Ports,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe { runner.enqueue(stream, ports) })
+}
+
+/// # Safety
+/// As for [`Runner::sms_used`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_program_sms_used(
+    runner: &mut Runner,
+    ports: &Ports,
+    sms: &mut usize,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe { runner.sms_used(ports) }.map(|count| *sms = count))
 }
 
 /// # Safety

@@ -1,7 +1,6 @@
 //! A `DeltaStep` that owns its arena, and the harness's views of shapes and tensors.
 
 use std::ffi::c_void;
-use std::ptr::NonNull;
 use std::slice;
 
 use deltastep::{
@@ -9,6 +8,7 @@ use deltastep::{
     DeviceTensorMut, Dtype, Footprint, Stream, bf16,
 };
 
+use crate::arena::HeapArena;
 use crate::{Result, time_each};
 
 /// A layer's shape and batch. Each row of the batch has the slot of its own index.
@@ -74,17 +74,6 @@ impl Token {
     }
 }
 
-/// Heap memory that stays put while a `DeltaStep` borrows it. A `Box` would claim sole access
-/// whenever it moved.
-struct HeapArena(NonNull<[u8]>);
-
-impl Drop for HeapArena {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from a `Box`, and `Layer` has dropped the borrower by now.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
-    }
-}
-
 /// One layer under test.
 pub struct Layer {
     pub step: DeltaStep<'static>,
@@ -98,10 +87,8 @@ impl Layer {
     /// # Safety
     /// The weights have `shape`'s lengths.
     pub unsafe fn new(device: &'static Device, shape: Shape, weights: &Weights) -> Result<Self> {
-        let bytes = vec![0; shape.footprint()?.cuda_host_bytes].into_boxed_slice();
-        let mut arena = HeapArena(NonNull::from(Box::leak(bytes)));
-        // SAFETY: this is the arena's only borrow, and it ends first.
-        let memory: &'static mut [u8] = unsafe { arena.0.as_mut() };
+        // SAFETY: the step is dropped first.
+        let (arena, memory) = unsafe { HeapArena::lend(shape.footprint()?.cuda_host_bytes) };
 
         let delta = shape.delta();
         // SAFETY: the caller's promise.

@@ -1,14 +1,22 @@
 //! deltastep's public API as C functions, for the benchmark's Python harness.
 //!
-//! `bench/harness/shim.py` is the only caller, and mirrors the signatures and `repr(C)` types here.
+//! In `bench/harness`, `shim.py` and `program.py` mirror the signatures and `repr(C)` types here.
 //! Every function returns null, or the text of an error that lasts until the thread's next error.
 //! Loops that time the host run on this side, so that no Python is inside a sample.
+//!
+//! `layer` wraps `DeltaStep`. `runner` wraps any `Program`: an `order` names one of the `recipes`,
+//! which picks its tensors and numbers from a `kit`.
 
 #![allow(unsafe_code, reason = "the whole crate is a C interface")]
 
+mod arena;
 mod empty_launch;
 mod exports;
+mod kit;
 mod layer;
+mod order;
+mod recipes;
+mod runner;
 
 use std::time::Instant;
 

@@ -4,7 +4,9 @@ There are no settings to search. A column is one build of the shim with one kern
 the image that a Jetson Orin runs is timed even where the card could run a newer one.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.delta import Problem, Shape, Subject
@@ -25,25 +27,37 @@ class Column:
     device: Device
 
 
-def columns(libraries: list[Path], max_architectures: list[int]) -> list[Column]:
-    """A column for each distinct image that each library picks under these limits."""
+def open_devices(libraries: list[Path], max_architecture: int) -> list[Column]:
+    """A column for each library, whose kernels are not loaded yet."""
     if not libraries:
         raise SetupError("ours needs --library; bench/run builds one and passes it")
+    found = []
+    for number, library in enumerate(libraries, 1):
+        with _starting(library):
+            device = Device(Shim(library), max_architecture, current_stream())
+        found.append(Column("ours" if len(libraries) == 1 else f"ours#{number}", library, device))
+    return found
+
+
+def columns(libraries: list[Path], max_architectures: list[int]) -> list[Column]:
+    """A column for each distinct image of the step that each library picks under these limits."""
     shape = Shape("kda", 1, 1)
     weights = host_weights(Problem(shape, 1, "cpu"))[0]
     found: dict[str, Column] = {}
-    for number, library in enumerate(libraries, 1):
-        shim = Shim(library)
-        for limit in max_architectures:
-            try:
-                device = Device(shim, limit, current_stream())
-                with Layer(device, shape, weights) as layer:
-                    name = f"sm_{layer.architecture()}"
-            except CheckError as error:
-                raise SetupError(f"{library} cannot start: {error}") from None
-            name = f"ours {name}" if len(libraries) == 1 else f"ours#{number} {name}"
-            found.setdefault(name, Column(name, library, device))
+    for limit in max_architectures:
+        for column in open_devices(libraries, limit):
+            with _starting(column.library), Layer(column.device, shape, weights) as layer:
+                name = f"{column.name} sm_{layer.architecture()}"
+            found.setdefault(name, replace(column, name=name))
     return list(found.values())
+
+
+@contextmanager
+def _starting(library: Path) -> Iterator[None]:
+    try:
+        yield
+    except CheckError as error:
+        raise SetupError(f"{library} cannot start: {error}") from None
 
 
 class Ours:

@@ -31,7 +31,7 @@ def plain(name: str, outputs: int, format: Format, batch: int = 1) -> Job:
 
 def _norm_and_gate(t: Tensors) -> torch.Tensor:
     x = rms_norm(t.x, t.norm)
-    return functional.silu(project(x, t.gate, t.settings)) * project(x, t.up, t.settings)
+    return functional.silu(project(x, t.w, t.settings)) * project(x, t.up, t.settings)
 
 
 def _chosen_experts(t: Tensors) -> torch.Tensor:
@@ -60,33 +60,34 @@ JOBS = [
     *(plain(f"linear-{name}", SMALL_MLP, format) for name, format in _FORMATS.items()),
     Job(
         "linear-bias",
-        "linear_with_bias",
+        "linear",
         lambda t: functional.linear(t.x, t.w, t.bias),
         _X,
         {"w": _UP, "bias": normal(SMALL_MLP)},
     ),
     Job(
         "linear-norm-gate",
-        "gated_linear",
+        "linear",
         _norm_and_gate,
         _X,
-        {"norm": gains(SMALL_HIDDEN), "gate": _UP, "up": _UP},
+        {"norm": gains(SMALL_HIDDEN), "w": _UP, "up": _UP},
         axes=PRODUCTS,
         tolerance=1e-2,
     ),
     Job(
         "linear-residual",
-        "linear_with_residual",
+        "linear",
         lambda t: functional.linear(t.x, t.w, t.residual[0]),
         {"x": normal(1, SMALL_MLP), "residual": normal(1, SMALL_HIDDEN)},
         {"w": matrix(SMALL_HIDDEN, SMALL_MLP, BF16)},
     ),
     Job(
         "linear-experts",
-        "linear_of_experts",
+        "linear",
         _chosen_experts,
         {"x": normal(1, sizes.KIMI_HIDDEN), "ids": distinct(1, sizes.ROUTES, _STACKED_EXPERTS)},
         {"w": normal(_STACKED_EXPERTS, sizes.EXPERT_WIDTH, sizes.KIMI_HIDDEN, deviation=0.02)},
+        {"experts": _STACKED_EXPERTS},
         peers={
             "PyTorch": Peer(_chosen_experts, {"grouped": (True, False)}, prepare=_number_experts)
         },
