@@ -2,6 +2,6 @@
 
 `timing` holds the method, and `search` finds each contender's fastest settings. `contenders/` has
 a file for each implementation, and `workloads/` a file for each kind of work, with its targets.
-A new workload is one more file there, its sections in `options`, and a name in `__main__`.
+A new workload is one more file there, its sections in `options`, and a name in `worker`.
 A new op is a `Job` in `jobs/`, and its recipe in `bench/src/recipes`.
 """

@@ -1,43 +1,35 @@
 """Runs the selected workloads and reports them."""
 
-import os
+import signal
 import sys
 
-from harness import report
+from harness import worker
 from harness.errors import SetupError, describe
 from harness.options import Options, parse
+from harness.report import Report
+from harness.supervisor import supervise
 
 
-def measure(options: Options) -> int:
-    """Prints each table as soon as it is ready, and returns the exit status."""
-    os.environ.setdefault("TRITON_CACHE_DIR", str(options.cache.resolve() / "triton"))
-    # Imported late, because torch takes seconds to load and `--help` does not need it.
-    from harness.session import Session
-    from harness.workloads import layers, linear, memory, ops, round_trip, step
-
-    session = Session(options)
-    machine = session.describe()
-    report.print_machine(machine)
-    tables: list[report.Table] = []
+def run(options: Options) -> int:
+    """Reports all finished rows, even if the run is cut short, and returns the exit status."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    report = Report()
     try:
-        for workload in (step, linear, layers, ops, round_trip, memory):
-            for table in workload.run(session):
-                if table.rows:
-                    report.print_table(table)
-                    tables.append(table)
+        supervise(worker.measure, options, report)
     finally:
-        if options.out and tables:
-            report.write_json(options.out, machine, tables)
-    if not tables:
+        report.print_tables()
+        if options.out and report.tables:
+            report.write_json(options.out)
+    if not report.tables:
         raise SetupError("--sections, --rows and --contenders together leave nothing to measure")
-    return 1 if any(table.failed for table in tables) else 0
+    return 1 if report.failed else 0
 
 
 def main() -> int:
     """Turns a missing package or file into one line and status 2."""
     try:
-        return measure(parse())
-    except (SetupError, ModuleNotFoundError, OSError) as error:
+        return run(parse())
+    except (SetupError, OSError) as error:
         print(f"error: {describe(error)}", file=sys.stderr)
         return 2
 

@@ -20,6 +20,7 @@ class Options:
     contenders: list[str]
     sms: int
     replays: int
+    row_limit_s: int
     cache: Path
     out: Path | None
 
@@ -84,6 +85,13 @@ def parse() -> Options:
         help="SMs for the tables of rates (default: 8)",
     )
     add("--replays", type=_count, default=25, metavar="N", help="samples per time (default: 25)")
+    add(
+        "--row-limit-s",
+        type=_count,
+        default=600,
+        metavar="N",
+        help="give up on a row after this many seconds, compiling included (default: 600)",
+    )
     add(
         "--cache",
         type=Path,

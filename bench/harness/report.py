@@ -48,72 +48,103 @@ class Row:
     note: str | None = None
     figures: dict[str, object] = field(default_factory=dict)
 
-
-@dataclass
-class Table:
-    """A section of the report, or a part of one."""
-
-    section: str
-    title: str
-    rows: list[Row] = field(default_factory=list)
+    @staticmethod
+    def failure(name: str, error: str) -> "Row":
+        """A row in which no contender has a result."""
+        return Row(name, {"all": Cell.failure(error)})
 
     @property
     def failed(self) -> bool:
         """Whether any contender has no result."""
-        return any(cell.error for row in self.rows for cell in row.cells.values())
+        return any(cell.error for cell in self.cells.values())
 
 
-def print_machine(machine: Mapping[str, object]) -> None:
-    """Prints the card, then the rest of the set-up."""
-    rest = (f"{key} {value}" for key, value in machine.items() if key != "card" and value)
-    _progress("set up")
-    print(printable(f"{machine['card']}: {', '.join(rest)}"), flush=True)
+@dataclass(frozen=True)
+class Table:
+    """The heading of a section of the report, or of a part of one."""
+
+    section: str
+    title: str
 
 
-def print_progress(section: str, row: Row) -> None:
-    """Tells standard error of a finished row, so that a run that is cut short still has a use."""
-    cells = "; ".join(f"{name} {cell.error or cell.text}" for name, cell in row.cells.items())
-    _progress(f"{section} {row.name}: {cells}")
+@dataclass
+class Report:
+    """All that has been measured so far."""
+
+    machine: Mapping[str, object] = field(default_factory=dict)
+    tables: dict[Table, list[Row]] = field(default_factory=dict)
+
+    @property
+    def failed(self) -> bool:
+        """Whether any contender has no result."""
+        return any(row.failed for rows in self.tables.values() for row in rows)
+
+    @property
+    def row_count(self) -> int:
+        """The rows of all tables."""
+        return sum(map(len, self.tables.values()))
+
+    def describe(self, machine: Mapping[str, object]) -> None:
+        """Prints the card, then the rest of the set-up, unless they are known."""
+        _progress("set up")
+        if not self.machine:
+            self.machine = machine
+            rest = (f"{key} {value}" for key, value in machine.items() if key != "card" and value)
+            print(printable(f"{machine['card']}: {', '.join(rest)}"), flush=True)
+
+    def has(self, table: Table, name: str) -> bool:
+        """Whether this row has been added."""
+        return any(row.name == name for row in self.tables.get(table, ()))
+
+    def add(self, table: Table, row: Row) -> None:
+        """Keeps a row that had any contender, and tells standard error of it."""
+        if row.cells:
+            self.tables.setdefault(table, []).append(row)
+            cells = (f"{name} {cell.error or cell.text}" for name, cell in row.cells.items())
+            _progress(f"{table.section} {row.name}: {'; '.join(cells)}")
+
+    def print_tables(self) -> None:
+        """Prints each table, followed by its errors and notes."""
+        for table, rows in self.tables.items():
+            print(f"\n{table.title}")
+            _print_rows(rows)
+
+    def write_json(self, path: Path) -> None:
+        """Writes the whole report, or leaves the old file as it was."""
+        sections: dict[str, dict[str, object]] = {table.section: {} for table in self.tables}
+        for table, rows in self.tables.items():
+            for row in rows:
+                sections[table.section][row.name] = {
+                    "target": row.target or None,
+                    "note": row.note,
+                    **row.figures,
+                    "contenders": {
+                        name: {"met": cell.met, "error": cell.error, **cell.figures}
+                        for name, cell in row.cells.items()
+                    },
+                }
+        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+        text = json.dumps({"machine": self.machine, "sections": sections}, indent=1)
+        partial.write_text(text + "\n")
+        partial.replace(path)
 
 
 def _progress(message: str) -> None:
     print(f"[{time.monotonic() - _STARTED_S:4.1f} s] {message}", file=sys.stderr)
 
 
-def print_table(table: Table) -> None:
-    """Prints the table, then its errors and notes."""
-    names = list(dict.fromkeys(name for row in table.rows for name in row.cells))
+def _print_rows(rows: Sequence[Row]) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row.cells))
     names.sort(key=lambda name: name.startswith("ours"))
-    lines = [["", *names, "target" if any(row.target for row in table.rows) else ""]]
-    for row in table.rows:
+    lines = [["", *names, "target" if any(row.target for row in rows) else ""]]
+    for row in rows:
         lines.append([row.name, *(str(row.cells.get(name, "-")) for name in names), row.target])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    print(f"\n{table.title}")
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
-    for row in table.rows:
+    for row in rows:
         if row.note:
             print(f"  {row.name}: {row.note}")
         for name, cell in row.cells.items():
             if remark := cell.error or cell.note:
                 print(f"  {row.name}, {name}: {remark}")
-    print(end="", flush=True)
-
-
-def write_json(path: Path, machine: Mapping[str, object], tables: Sequence[Table]) -> None:
-    """Writes the whole report, or leaves the old file as it was."""
-    sections: dict[str, dict[str, object]] = {table.section: {} for table in tables}
-    for table in tables:
-        for row in table.rows:
-            sections[table.section][row.name] = {
-                "target": row.target or None,
-                "note": row.note,
-                **row.figures,
-                "contenders": {
-                    name: {"met": cell.met, "error": cell.error, **cell.figures}
-                    for name, cell in row.cells.items()
-                },
-            }
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    partial.write_text(json.dumps({"machine": machine, "sections": sections}, indent=1) + "\n")
-    partial.replace(path)

@@ -1,5 +1,7 @@
 """What the workloads share: the card, the timer, the compiled helpers and our columns."""
 
+import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -8,6 +10,8 @@ from harness import nvcc, timing
 from harness.contenders import floor, ours, reader, sglang
 from harness.errors import SetupError
 from harness.options import Options
+from harness.report import Row, Table
+from harness.supervisor import Channel
 
 _PACKAGES = ("torch", "triton", "fla-core", "sglang", "apache-tvm-ffi")
 _CONFINED = {"sms", "linear", "layers"}
@@ -17,10 +21,10 @@ _OF_JOBS = {"linear", "layers", "ops"}
 class Session:
     """One run on the first visible GPU."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, channel: Channel) -> None:
         if not torch.cuda.is_available():
             raise SetupError("torch finds no CUDA GPU")
-        self.options = options
+        self.options, self._channel = options, channel
         self._card = card = torch.cuda.get_device_properties(0)
         self.architecture: int = 10 * card.major + card.minor
         if _CONFINED.intersection(options.sections) and options.sms > card.multi_processor_count:
@@ -49,6 +53,15 @@ class Session:
             if not _OF_JOBS.issuperset(options.sections):
                 self.columns = ours.columns(libraries, limits)
             self.program_columns = ours.open_devices(libraries, limits[0])
+
+    def add(self, table: Table, name: str, measure: Callable[[], Row]) -> None:
+        """Measures a row if it is wanted, and ends the process if the GPU has faulted in it."""
+        row = self._channel.add(table, name, measure)
+        if row and row.failed:
+            try:
+                self.timer.launch_drift_us()
+            except RuntimeError:
+                os._exit(1)  # Cleaning up would only raise the same error again.
 
     def library(self, name: str) -> nvcc.Library:
         """Waits for a helper's build, and raises its error if it failed."""

@@ -9,10 +9,9 @@ from harness.contenders.ours import Column
 from harness.contenders.programs import Programs
 from harness.contenders.pytorch import Pytorch
 from harness.contenders.reader import Reader
-from harness.errors import describe
 from harness.job import Instance, Job
 from harness.race import Entrants, Race, race
-from harness.report import Cell, Row, Table, print_progress
+from harness.report import Row, Table
 from harness.session import Session
 from harness.timing import Timer
 
@@ -70,11 +69,8 @@ class Stage(ExitStack):
         sm_limit: int | None,
         judge: Callable[..., None],
     ) -> None:
-        session, ours = self.session, self._ours(sm_limit)
-        if not session.options.selects(table.section, name) or not (others or ours):
-            return
-        try:
-            instance = self.instance
+        def measure() -> Row:
+            session, instance = self.session, self.instance
             entrants = {**others, **ours}
             result = race(entrants, instance.layers, session.timer, session.options.replays)
             row = Row(name, result.cells)
@@ -84,10 +80,11 @@ class Stage(ExitStack):
                 "state_bytes": instance.state_bytes,
             }
             judge(row, result, list(ours), timer=session.timer)
-        except Exception as error:  # noqa: BLE001 (the other rows must still run)
-            row = Row(name, {"set-up": Cell.failure(describe(error))})
-        table.rows.append(row)
-        print_progress(table.section, row)
+            return row
+
+        ours = self._ours(sm_limit)
+        if others or ours:
+            self.session.add(table, name, measure)
 
     def _ours(self, sm_limit: int | None) -> Entrants:
         def set_up(column: Column) -> Programs:

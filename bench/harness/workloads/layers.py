@@ -8,7 +8,7 @@ from harness.stage import Stage
 _TARGET_SPEEDS = ((mixers.BF16_LAYERS, 1.5), (mixers.Q4_LAYERS, 2))
 
 
-def run(session: Session) -> list[Table]:
+def run(session: Session) -> None:
     """A table of times, and one of our rates on a few SMs, which has no target."""
     times = Table("layers", f"Whole layers: {TIMES}")
     confined = Table("layers", f"Whole layers {rates(session.options.sms)}")
@@ -17,4 +17,3 @@ def run(session: Session) -> list[Table]:
             with Stage(session, job) as stage:
                 stage.add_time(times, stage.peers(), {mixers.PEER: speed})
                 stage.add_rate(confined, {}, None)
-    return [times, confined]

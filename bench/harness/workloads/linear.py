@@ -16,7 +16,7 @@ _TARGET_BYTES_PER_CLOCK = {"q4": 16, "bf16": 24}
 _BATCHES = (4, 8)
 
 
-def run(session: Session) -> list[Table]:
+def run(session: Session) -> None:
     """A table of times, and one of rates."""
     sms = session.options.sms
     times = Table("linear", f"Linear maps, outputs x inputs: {TIMES}")
@@ -31,4 +31,3 @@ def run(session: Session) -> list[Table]:
             name = f"{VOCABULARY}x{SMALL_HIDDEN}-{label}-batch{batch}"
             with Stage(session, plain(name, VOCABULARY, format, batch)) as stage:
                 stage.add_time(times, {}, {})
-    return [times, confined]

@@ -14,7 +14,7 @@ from harness.stage import Stage
 _JOBS = [*rows.JOBS, *mixers.STAGES, *recurrences.JOBS, *experts.JOBS, *linear.JOBS]
 
 
-def run(session: Session) -> list[Table]:
+def run(session: Session) -> None:
     """One table."""
     table = Table("ops", f"Single ops: {TIMES}")
     for job in _JOBS:
@@ -24,7 +24,6 @@ def run(session: Session) -> list[Table]:
         with Stage(session, job) as stage:
             peers = {"DeltaStep": partial(_delta_steps, stage)} if session.program_columns else {}
             stage.add_time(table, peers, {"DeltaStep": 1})
-    return [table]
 
 
 def _delta_steps(stage: Stage) -> DeltaSteps:

@@ -28,10 +28,14 @@ _BASELINE = "empty launch"
 _Loop = Callable[[int], torch.Tensor]
 
 
-def run(session: Session) -> list[Table]:
+def run(session: Session) -> None:
     """Measures every column of ours beside one baseline."""
-    if not session.columns or not session.options.selects("round-trip", _SHAPE.name):
-        return []
+    table = Table("round-trip", "The round trip from host slices: µs, p50 / p99 / max")
+    if session.columns:
+        session.add(table, _SHAPE.name, functools.partial(_measure, session))
+
+
+def _measure(session: Session) -> Row:
     problem = Problem(_SHAPE, 1, "cpu")
     torch.cuda.synchronize()
     loops: dict[str, _Loop] = {_BASELINE: session.columns[0].device.shim.empty_round_trips_us}
@@ -60,7 +64,7 @@ def run(session: Session) -> list[Table]:
             cell.met = excess_us <= _TARGET_EXCESS_US
         row.cells[name] = cell
     row.cells |= failures
-    return [Table("round-trip", "The round trip from host slices: µs, p50 / p99 / max", [row])]
+    return row
 
 
 def _checked_loop(column: Column, problem: Problem, resources: ExitStack) -> _Loop:

@@ -16,7 +16,7 @@ from harness.contenders.floor import Floor
 from harness.contenders.ours import Column, Ours
 from harness.delta import Problem, Shape
 from harness.race import race
-from harness.report import TIMES, Row, Table, print_progress
+from harness.report import TIMES, Row, Table
 from harness.search import Contender
 from harness.session import Session
 from harness.shim import Layer, host_weights
@@ -54,7 +54,7 @@ _ROWS = {
 }
 
 
-def run(session: Session) -> list[Table]:
+def run(session: Session) -> None:
     """A table for each section."""
     options = session.options
     titles = {
@@ -62,14 +62,15 @@ def run(session: Session) -> list[Table]:
         "sms": f"The step on {options.sms} SMs: bytes of state per clock per SM (µs, measured MHz)",
         "shapes": "The step with other heads, batch x heads x K x V: µs",
     }
-    tables = {section: Table(section, titles[section]) for section in _ROWS}
     for section, shapes in _ROWS.items():
-        for shape in (shape for shape in shapes if options.selects(section, shape.name)):
-            with ExitStack() as resources:
-                if (row := _Stage(session, shape, resources).measure(section)).cells:
-                    tables[section].rows.append(row)
-                    print_progress(section, row)
-    return list(tables.values())
+        for shape in shapes:
+            measure = functools.partial(_measure, session, section, shape)
+            session.add(Table(section, titles[section]), shape.name, measure)
+
+
+def _measure(session: Session, section: str, shape: Shape) -> Row:
+    with ExitStack() as resources:
+        return _Stage(session, shape, resources).measure(section)
 
 
 class _Stage:

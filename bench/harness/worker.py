@@ -1,0 +1,19 @@
+"""What the measuring process does."""
+
+import os
+
+from harness.options import Options
+from harness.supervisor import Channel
+
+
+def measure(options: Options, channel: Channel) -> None:
+    """Runs every workload, each of which offers its rows to the session."""
+    os.environ.setdefault("TRITON_CACHE_DIR", str(options.cache.resolve() / "triton"))
+    # Imported late, because torch takes seconds to load and the parent does not need it.
+    from harness.session import Session
+    from harness.workloads import layers, linear, memory, ops, round_trip, step
+
+    session = Session(options, channel)
+    channel.describe(session.describe())
+    for workload in (step, linear, layers, ops, round_trip, memory):
+        workload.run(session)
