@@ -90,7 +90,7 @@ impl<'o> Kit<'o> {
     /// Declares a matrix, to be loaded later. It is a stack if the order has a number of `experts`.
     pub fn matrix(&mut self, builder: &mut Builder<'_>, name: &'static str) -> Result<Matrix> {
         let matrix = builder.matrix(name, self.matrix_shape(name)?);
-        self.fill(matrix, name)?;
+        self.fill([(matrix, name)])?;
         Ok(matrix)
     }
 
@@ -107,14 +107,16 @@ impl<'o> Kit<'o> {
         Ok(MatrixShape::new(values.rows / experts, inputs, format).with_experts(experts))
     }
 
-    /// Has a declared matrix loaded from the weight of this name.
-    pub fn fill(&mut self, matrix: Matrix, name: &str) -> Result<()> {
-        let part = |suffix| self.weight(&format!("{name}{suffix}")).map(Array::on_host);
-        let data = match part(".scales") {
-            Ok(scales) => MatrixData::affine(part("")?, scales, part(".biases")?),
-            Err(_) => MatrixData::float(part("")?),
-        };
-        self.loads.push(Box::new(move |loader| loader.matrix(matrix, data)));
+    /// Has each declared matrix loaded from the weight that is named with it.
+    pub fn fill<const N: usize>(&mut self, matrices: [(Matrix, &str); N]) -> Result<()> {
+        for (matrix, name) in matrices {
+            let part = |suffix| self.weight(&format!("{name}{suffix}")).map(Array::on_host);
+            let data = match part(".scales") {
+                Ok(scales) => MatrixData::affine(part("")?, scales, part(".biases")?),
+                Err(_) => MatrixData::float(part("")?),
+            };
+            self.loads.push(Box::new(move |loader| loader.matrix(matrix, data)));
+        }
         Ok(())
     }
 

@@ -32,7 +32,8 @@ def _compact(t: Tensors) -> tuple[torch.Tensor, ...]:
     ids, order = t.ids.flatten().sort(stable=True)
     routes = torch.arange(len(order), device=order.device)
     positions = torch.empty_like(order).scatter_(0, order, routes)
-    return t.x.index_select(0, order // ROUTES), ids, positions
+    owners = order // ROUTES
+    return t.x.index_select(0, owners), ids, positions, owners
 
 
 def _silu(t: Tensors) -> torch.Tensor:
@@ -80,7 +81,7 @@ JOBS = [
         _compact,
         {"x": normal(TOKENS, KIMI_HIDDEN), "ids": _IDS},
         numbers={"experts": EXPERTS},
-        outputs={"rows": BF16, "sorted_ids": INDEX, "positions": INDEX},
+        outputs={"rows": BF16, "sorted_ids": INDEX, "positions": INDEX, "owners": INDEX},
         tokens=TOKENS,
     ),
     Job(

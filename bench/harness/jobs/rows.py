@@ -105,7 +105,7 @@ JOBS = [
     ),
     Job(
         "norm-then-gate",
-        "norm_then_gate",
+        "rms_norm",
         lambda t: rms_norm(t.x, t.weight) * functional.silu(t.z),
         {"x": normal(1, HEADS, HEAD_DIM), "z": normal(1, HEADS, HEAD_DIM)},
         {"weight": gains(HEAD_DIM)},

@@ -1,7 +1,10 @@
 //! The programs that `bench/harness/jobs` asks for, in files of the same names.
 
+mod experts;
 mod linear;
 mod mixers;
+mod recurrences;
+mod rows;
 
 use deltastep::Builder;
 
@@ -16,7 +19,8 @@ const NORM_EPS: f32 = 1e-5;
 
 /// Follows the recipe of this name.
 pub fn build(name: &str, builder: &mut Builder<'_>, kit: &mut Kit<'_>) -> Result<()> {
-    let families = [linear::RECIPES, mixers::RECIPES];
+    let families =
+        [experts::RECIPES, linear::RECIPES, mixers::RECIPES, recurrences::RECIPES, rows::RECIPES];
     let recipe = families.into_iter().flatten().find(|(own, _)| *own == name);
     recipe.ok_or_else(|| format!("this build has no recipe `{name}`"))?.1(builder, kit)
 }
