@@ -13,7 +13,7 @@ use anyhow::Result;
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  ptx          compile the kernels and rewrite gpu/ptx
+  ptx [NAME]   compile the kernels and rewrite gpu/ptx, or the files with NAME in their name
   ptx --check  fail if gpu/ptx is stale, or if ptxas refuses it or exceeds its limits
   cross-check  compile the host crate for aarch64 Linux and, without `cuda`, for a Cortex-M
   cuda-stub    print a CUDA_LIBRARY_PATH with which the `cust` feature builds without CUDA
@@ -24,8 +24,9 @@ fn main() -> ExitCode {
     let arguments: Vec<_> =
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["ptx"] => ptx::regenerate(),
+        ["ptx"] => ptx::regenerate(""),
         ["ptx", "--check"] => ptx::check(),
+        ["ptx", name] => ptx::regenerate(name),
         ["cross-check"] => cross_check(),
         ["cuda-stub"] => tools::cuda_stub().map(|folder| println!("{}", folder.display())),
         _ => {

@@ -1,9 +1,9 @@
 //! From the kernels' source to the committed PTX.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::Path;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use deltastep_gpu::ptx::Image;
@@ -26,50 +26,63 @@ const LLVM_OPTIONS: [&str; 7] = [
     "-disable-machine-licm",
 ];
 
-/// Rewrites the committed images.
-pub fn regenerate() -> Result<()> {
-    build(|path, text| Ok(fs::write(path, text)?))
+/// Rewrites the committed images whose file name contains `filter`.
+pub fn regenerate(filter: &str) -> Result<()> {
+    build(filter, |path, text| Ok(fs::write(path, text)?))
 }
 
 /// Holds the committed images against the source.
 pub fn check() -> Result<()> {
-    build(|path, text| {
+    build("", |path, text| {
         let is_fresh = fs::read_to_string(path)? == text;
-        ensure!(is_fresh, "{} is stale: run `cargo xtask ptx`", path.display());
+        ensure!(is_fresh, "it is stale: run `cargo xtask ptx`");
         Ok(())
     })
 }
 
-/// Shows `take` the path and the fresh text of each image, and then inspects the files.
-fn build(take: impl Fn(&Path, &str) -> Result<()>) -> Result<()> {
-    let (modules, mut compiled, mut files) = (modules::all(), BTreeMap::new(), Vec::new());
+/// Shows `take` the path and the fresh text of each image, and inspects the file. Each architecture
+/// has a thread, which goes on after an image that breaks a limit.
+fn build(filter: &str, take: impl Fn(&Path, &str) -> Result<()> + Sync) -> Result<()> {
+    let (modules, mut jobs) = (modules::all(), BTreeMap::<_, Vec<_>>::new());
     for contents in &modules {
         for image in contents.module.images {
-            let all = match compiled.entry(image.architecture) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(compile(image)?),
-            };
-            let name = format!("gpu/ptx/{}.sm_{}.ptx", contents.module.name, image.architecture);
-            let (path, text) = (tools::root().join(name), select(all, contents)?);
-            take(&path, &text)?;
-            files.push((contents, image, path, text));
+            let name = format!("{}.sm_{}.ptx", contents.module.name, image.architecture);
+            if name.contains(filter) {
+                jobs.entry(image.architecture).or_default().push((contents, image, name));
+            }
         }
     }
-    files.iter().try_for_each(|(contents, image, path, text)| {
-        lint::check(image, text, contents.max_image_bytes)
-            .and_then(|()| assemble::check(image, path, &contents.kernels))
+    ensure!(!jobs.is_empty(), "no file in gpu/ptx has `{filter}` in its name");
+
+    let run = |(contents, image, name): &(&Contents, &Image, String)| {
+        let path = tools::root().join("gpu/ptx").join(name);
+        let text = select(&compile(contents, image)?, contents)?;
+        take(&path, &text)
+            .and_then(|()| lint::check(image, &text, contents.max_image_bytes))
+            .and_then(|()| assemble::check(contents, image, &path))
             .with_context(|| path.display().to_string())
-    })
+    };
+    let errors: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> = jobs
+            .values()
+            .map(|jobs| scope.spawn(|| jobs.iter().filter_map(|job| run(job).err()).collect()))
+            .collect();
+        let join = |thread: ScopedJoinHandle<Vec<_>>| thread.join().expect("a thread panicked");
+        threads.into_iter().flat_map(join).map(|error| format!("{error:#}")).collect()
+    });
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(())
 }
 
-/// The entry points of all modules, for an image's architecture.
-fn compile(image: &Image) -> Result<String> {
-    let folder = format!("ptx/sm_{}", image.architecture);
+/// The crate's assembly, with one module's entry points. Everything is inlined into them, so it
+/// needs no linking.
+fn compile(contents: &Contents, image: &Image) -> Result<String> {
+    let (module, folder) = (contents.module.name, format!("ptx/sm_{}", image.architecture));
     let options = LLVM_OPTIONS.map(|option| format!("-Cllvm-args={option}")).join(" ");
     let mut cargo = tools::cargo_with_core("rustc", TARGET, &folder)?;
-    // Everything is inlined into the entry points, so the crate's assembly needs no linking.
-    let output = tools::build_folder(&folder).join("all.ptx");
+    let output = tools::build_folder(&folder).join(format!("{module}.ptx"));
     cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings", "-Adead_code"]);
+    cargo.args([&format!("--cfg=module=\"{module}\""), "--check-cfg=cfg(module, values(any()))"]);
     cargo.arg(format!("--emit=asm={}", output.display()));
     cargo.env(
         "RUSTFLAGS",
@@ -93,14 +106,14 @@ fn tidy(ptx: &str) -> String {
     text
 }
 
-/// A label holds its function's number, which an entry point of another module would change.
+/// A label holds its function's number, which a change to any other function may move.
 fn shorten_label(line: String) -> String {
     let parts =
         line.split_once("$L__BB").and_then(|(front, rest)| Some((front, rest.split_once('_')?.1)));
     parts.map_or(line.clone(), |(front, block)| format!("{front}$B{block}"))
 }
 
-/// One module's entry points out of `all`. It tells `ptxas` how many registers a thread may take,
+/// The entry points out of `all`. It tells `ptxas` how many registers a thread may take,
 /// which Rust has no attribute for.
 fn select(all: &str, contents: &Contents) -> Result<String> {
     // This leaves out functions that only the host calls, and their constants.

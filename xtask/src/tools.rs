@@ -4,6 +4,7 @@ use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
@@ -71,6 +72,8 @@ pub fn cuda_stub() -> Result<PathBuf> {
 }
 
 fn install(name: &str, packages: &[String]) -> Result<PathBuf> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let tools = match env::var_os("DELTASTEP_TOOLS") {
         Some(folder) => std::path::absolute(folder)?,
         None => env::home_dir().context("set HOME or DELTASTEP_TOOLS")?.join(".cache/deltastep"),

@@ -132,9 +132,15 @@ impl Kernel for Variant {
     }
 }
 
-entry_point!(delta_step_128, |block, params: &Params| Variant::HEAD_128.run(block, params));
-entry_point!(delta_step_64, |block, params: &Params| Variant::HEAD_64.run(block, params));
-entry_point!(delta_step_any, |block, params: &Params| Variant::GENERAL.run(block, params));
+entry_point!("delta_step", delta_step_128, |block, params: &Params| {
+    Variant::HEAD_128.run(block, params)
+});
+entry_point!("delta_step", delta_step_64, |block, params: &Params| {
+    Variant::HEAD_64.run(block, params)
+});
+entry_point!("delta_step", delta_step_any, |block, params: &Params| {
+    Variant::GENERAL.run(block, params)
+});
 
 #[cfg(test)]
 mod tests {

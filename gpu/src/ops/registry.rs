@@ -170,14 +170,14 @@ macro_rules! ops {
             }
         }
 
-        $($crate::ops::registry::ops!(@entry_point $forward_entry $forward);)*
-        $($crate::ops::registry::ops!(@entry_point $backward_entry $backward);)*
+        $($crate::ops::registry::ops!(@entry_point "program" $forward_entry $forward);)*
+        $($crate::ops::registry::ops!(@entry_point "grad" $backward_entry $backward);)*
     };
     (@entry $name:ident $op:ty, $image:ident) => {
         Entry::new(concat!(stringify!($name), "\0"), <$op as $crate::op::Op>::WARPS, Image::$image)
     };
-    (@entry_point $name:ident $variant:ident) => {
-        $crate::simt::entry_point!($name, |block, params: &SoloParams| {
+    (@entry_point $module:literal $name:ident $variant:ident) => {
+        $crate::simt::entry_point!($module, $name, |block, params: &SoloParams| {
             // The host launches it for this op alone, so no load has to wait for a test of that.
             let Settings::$variant(op) = &params.settings else {
                 // SAFETY: the launch's contract.

@@ -112,7 +112,7 @@ impl Kernel for Program {
     }
 }
 
-entry_point!(program, |block, params: &Params| Program.run(block, params));
+entry_point!("program", program, |block, params: &Params| Program.run(block, params));
 
 /// One block's way through the list.
 struct Walk<'w> {

@@ -38,7 +38,7 @@ const ALIGN: usize = 64;
 
 /// Entry points exist only in the PTX.
 macro_rules! entry_point {
-    ($name:ident, |$block:ident, $params:ident: &$type:ty| $body:expr) => {};
+    ($module:literal, $name:ident, |$block:ident, $params:ident: &$type:ty| $body:expr) => {};
 }
 pub(crate) use entry_point;
 

@@ -45,11 +45,11 @@ unsafe extern "unadjusted" {
     fn vote_ballot(lanes: u32, value: bool) -> u32;
 }
 
-/// Defines the PTX entry point `$name`.
+/// Defines the PTX entry point `$name`, which only a build of `$module` exports and so compiles.
 macro_rules! entry_point {
-    ($name:ident, |$block:ident, $params:ident: &$type:ty| $body:expr) => {
-        #[allow(unsafe_code)]
-        #[unsafe(no_mangle)]
+    ($module:literal, $name:ident, |$block:ident, $params:ident: &$type:ty| $body:expr) => {
+        #[allow(unsafe_code, dead_code)]
+        #[cfg_attr(module = $module, unsafe(no_mangle))]
         extern "ptx-kernel" fn $name(params: $type) {
             let params_address;
             // SAFETY: takes the address of the argument, under the name that LLVM gives it.
