@@ -4,7 +4,7 @@
 //! bit, and they have no branches, so the four elements of a quad overlap in the pipeline. Each is
 //! within 4 units in the last place of a normal result, GELU within 8, and passes a NaN on.
 
-use crate::simt::F32;
+use crate::simt::{F32, routine};
 
 /// The polynomial with these coefficients, lowest power first, by Horner's rule.
 #[inline(always)]
@@ -46,24 +46,30 @@ fn exp_near_zero(r: F32) -> F32 {
 /// eˣ for x ≤ 0. Below about 8e-39 the result is zero.
 #[inline(always)]
 pub fn exp_of_negative(x: F32) -> F32 {
-    let (power, r) = reduce(x);
-    exp_near_zero(r) * power
+    routine!({
+        let (power, r) = reduce(x);
+        exp_near_zero(r) * power
+    })
 }
 
 /// eˣ. For x ≤ 0 it has the bits of [`exp_of_negative`], which is quicker.
 #[inline(always)]
 pub fn exp(x: F32) -> F32 {
-    let (power, r) = reduce(F32::splat(89.0).less_than(x).select(89.0, x));
-    // The largest results have n = 128, and 2¹²⁸ is no float: there one factor 2 goes in apart.
-    let (near, is_float) = (exp_near_zero(r), power.less_than(f32::INFINITY));
-    is_float.select(near, near + near) * is_float.select(power, (1u128 << 127) as f32)
+    routine!({
+        let (power, r) = reduce(F32::splat(89.0).less_than(x).select(89.0, x));
+        // The largest results have n = 128, and 2¹²⁸ is no float: there one factor 2 goes in apart.
+        let (near, is_float) = (exp_near_zero(r), power.less_than(f32::INFINITY));
+        is_float.select(near, near + near) * is_float.select(power, (1u128 << 127) as f32)
+    })
 }
 
 /// eˣ − 1 for x ≤ 0, without the loss of digits near zero.
 #[inline(always)]
 pub fn expm1_of_negative(x: F32) -> F32 {
-    let (power, r) = reduce(x);
-    (exp_curvature(r) * r).mul_add(r, r).mul_add(power, power - 1.0)
+    routine!({
+        let (power, r) = reduce(x);
+        (exp_curvature(r) * r).mul_add(r, r).mul_add(power, power - 1.0)
+    })
 }
 
 /// 1/d for d from 1 to 2, by Newton's method. A division would branch on the GPU.
@@ -80,8 +86,10 @@ fn reciprocal(d: F32) -> F32 {
 /// 1/(1 + e⁻ˣ).
 #[inline(always)]
 pub fn sigmoid(x: F32) -> F32 {
-    let e = exp_of_negative(-x.abs());
-    x.less_than(0.0).select(e, 1.0) * reciprocal(e + 1.0)
+    routine!({
+        let e = exp_of_negative(-x.abs());
+        x.less_than(0.0).select(e, 1.0) * reciprocal(e + 1.0)
+    })
 }
 
 /// x·sigmoid(x).
@@ -94,20 +102,24 @@ pub fn silu(x: F32) -> F32 {
 /// tail. That logarithm is 2·atanh(e/(2 + e)), whose series is short for e ≤ 1.
 #[inline(always)]
 pub fn softplus(x: F32) -> F32 {
-    const ATANH: [f32; 7] =
-        [1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
+    routine!({
+        const ATANH: [f32; 7] =
+            [1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
 
-    let e = exp_of_negative(-x.abs());
-    let twice = e * reciprocal(e.mul_add(0.5, 1.0));
-    let square = twice * twice * 0.25;
-    x.less_than(0.0).select(0.0, x) + (twice * square).mul_add(polynomial(square, ATANH), twice)
+        let e = exp_of_negative(-x.abs());
+        let twice = e * reciprocal(e.mul_add(0.5, 1.0));
+        let square = twice * twice * 0.25;
+        x.less_than(0.0).select(0.0, x) + (twice * square).mul_add(polynomial(square, ATANH), twice)
+    })
 }
 
 /// tanh x, as −m/(2 + m) with m = exp(−2·|x|) − 1 and the sign of x.
 #[inline(always)]
 pub fn tanh(x: F32) -> F32 {
-    let m = expm1_of_negative(x.abs() * -2.0);
-    x.less_than(0.0).select(m, m.abs()) * reciprocal(m + 2.0)
+    routine!({
+        let m = expm1_of_negative(x.abs() * -2.0);
+        x.less_than(0.0).select(m, m.abs()) * reciprocal(m + 2.0)
+    })
 }
 
 /// GELU, x·Φ(x) with the normal distribution's Φ, as max(x, 0) − a·Φ(−a) with a = |x|.
@@ -116,30 +128,32 @@ pub fn tanh(x: F32) -> F32 {
 /// t = 1/(1 + 7a/32) and the polynomial p that meets it at ten Chebyshev nodes.
 #[inline(always)]
 pub fn gelu(x: F32) -> F32 {
-    /// From here on a·Φ(−a) underflows.
-    const END: f32 = 13.5;
-    const P: [f32; 10] = [
-        0.167_165_88,
-        0.281_854_06,
-        0.397_273_45,
-        0.458_815_25,
-        0.416_373_8,
-        0.269_170_3,
-        0.086_241_685,
-        -0.042_532_32,
-        -0.066_084_25,
-        0.022_925_85,
-    ];
+    routine!({
+        /// From here on a·Φ(−a) underflows.
+        const END: f32 = 13.5;
+        const P: [f32; 10] = [
+            0.167_165_88,
+            0.281_854_06,
+            0.397_273_45,
+            0.458_815_25,
+            0.416_373_8,
+            0.269_170_3,
+            0.086_241_685,
+            -0.042_532_32,
+            -0.066_084_25,
+            0.022_925_85,
+        ];
 
-    let a = x.abs().less_than(END).select(x.abs(), END);
-    let d = a.mul_add(7.0 / 32.0, 1.0);
-    let fold = d.less_than(2.0).select(1.0, 0.5);
-    let t = reciprocal(d * fold) * fold;
-    // The exponential magnifies what rounding takes from a², so that is put back.
-    let exponent = a * a * -0.5;
-    let bell = exp_of_negative(exponent);
-    let bell = (a * -0.5).mul_add(a, -exponent).mul_add(bell, bell);
-    (a * t * polynomial(t - 0.5, P)).mul_add(-bell, x.less_than(0.0).select(0.0, x))
+        let a = x.abs().less_than(END).select(x.abs(), END);
+        let d = a.mul_add(7.0 / 32.0, 1.0);
+        let fold = d.less_than(2.0).select(1.0, 0.5);
+        let t = reciprocal(d * fold) * fold;
+        // The exponential magnifies what rounding takes from a², so that is put back.
+        let exponent = a * a * -0.5;
+        let bell = exp_of_negative(exponent);
+        let bell = (a * -0.5).mul_add(a, -exponent).mul_add(bell, bell);
+        (a * t * polynomial(t - 0.5, P)).mul_add(-bell, x.less_than(0.0).select(0.0, x))
+    })
 }
 
 /// GELU's approximation ½·x·(1 + tanh u) with u = √(2/π)·(x + 0.044715·x³), as x·sigmoid(2u).

@@ -2,8 +2,8 @@
 
 use core::ops::{Add, BitAnd, BitAndAssign, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
 
-use super::WARP;
 use super::target::{self, WIDTH};
+use super::{WARP, routine};
 
 /// One `T` for each lane.
 #[derive(Clone, Copy)]
@@ -117,17 +117,20 @@ impl F32 {
     /// For each lane, the value of the lane that it names.
     #[inline(always)]
     pub fn of_lane(self, source: U32) -> Self {
-        target::of_lane(self, source)
+        routine!(target::of_lane(self, source))
     }
 
     /// The sum over the warp, as a balanced tree, neighbours first. Addition commutes, so all lanes
     /// end with the same bits.
     #[inline(always)]
-    pub fn sum(mut self) -> f32 {
-        for level in 0..WARP.ilog2() {
-            self = self + self.swap(1 << level);
-        }
-        self.uniform()
+    pub fn sum(self) -> f32 {
+        routine!({
+            let mut sum = self;
+            for level in 0..WARP.ilog2() {
+                sum = sum + sum.swap(1 << level);
+            }
+            sum.uniform()
+        })
     }
 
     /// Of two lanes that are `distance` apart, the lower ends with their sum of `self`, and the upper
@@ -156,7 +159,7 @@ impl U32 {
     /// `halves`, lowest first.
     #[inline(always)]
     pub fn add_products(self, bytes: Self, halves: [Self; 2]) -> Self {
-        target::add_products(self, bytes, halves)
+        routine!(target::add_products(self, bytes, halves))
     }
 
     /// The value of one lane.
@@ -193,7 +196,7 @@ impl Mask {
     /// Bit i is set if the condition holds in lane i.
     #[inline(always)]
     pub fn bits(self) -> u32 {
-        target::ballot(self)
+        routine!(target::ballot(self))
     }
 
     #[inline(always)]

@@ -26,18 +26,18 @@ use cpu as target;
 use nvptx as target;
 
 #[cfg(not(target_arch = "nvptx64"))]
-pub(crate) use cpu::register_bytes;
-#[cfg(not(target_arch = "nvptx64"))]
 pub use cpu::{
     BLOCKS_MAY_OVERLAP, CpuLaunch, RunBlock, Workers, run_on_cpu, with_standard_floats,
     workspace_bytes,
 };
+#[cfg(not(target_arch = "nvptx64"))]
+pub(crate) use cpu::{call_routine, register_bytes};
 pub(crate) use lanes::{F32, Mask, U32, lane, sqrt};
 pub use memory::Span;
 pub(crate) use memory::{Shared, Table};
 pub(crate) use quad::{Quad, each};
 pub(crate) use target::{
-    Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, STARTS_EARLY, entry_point, perform,
+    Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, STARTS_EARLY, entry_point, perform, routine,
 };
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};

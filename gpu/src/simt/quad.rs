@@ -2,7 +2,7 @@
 
 use core::ops::{Add, Mul, Sub};
 
-use super::{F32, Mask};
+use super::{F32, Mask, routine};
 
 /// Four neighbouring elements of a vector in each lane.
 #[derive(Clone, Copy)]
@@ -44,11 +44,13 @@ impl Quad {
     /// Whether all four are smaller in magnitude than `limit`. False for a NaN.
     #[inline(always)]
     pub fn is_within(self, limit: f32) -> Mask {
-        let mut within = Mask::splat(true);
-        for i in 0..4 {
-            within &= self.0[i].abs().less_than(limit);
-        }
-        within
+        routine!({
+            let mut within = Mask::splat(true);
+            for i in 0..4 {
+                within &= self.0[i].abs().less_than(limit);
+            }
+            within
+        })
     }
 
     #[inline(always)]

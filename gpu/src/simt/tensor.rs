@@ -1,7 +1,7 @@
 //! The caller's inputs and outputs: rows of f32, bf16 or f16, aligned to one element only.
 
 use super::lanes::U32;
-use super::{F32, Mask, PASS, Quad, Span, lane, target};
+use super::{F32, Mask, PASS, Quad, Span, lane, routine, target};
 
 /// How the elements of a tensor are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,22 +127,24 @@ impl Elements {
     /// The first 128 elements. Those past the end are zero.
     #[inline(always)]
     pub fn load(self) -> Loading {
-        let (address, len) = (self.address, self.len.min(PASS));
-        let mut words = [U32::splat(0); 4];
-        // SAFETY: in each branch, the lanes that take part stay below `len`.
-        unsafe {
-            match (self.is_in_quads(), self.dtype == Dtype::F32) {
-                (true, true) => words = target::load(address, len / 4).0.map(F32::to_bits),
-                (true, false) => [words[0], words[1]] = target::load_halves(address, len / 4),
-                (false, wide) => {
-                    for i in 0..4 {
-                        let index = (lane() << 2) + i as u32;
-                        words[i] = target::gather(address, wide, index, index.less_than(len));
+        routine!({
+            let (address, len) = (self.address, self.len.min(PASS));
+            let mut words = [U32::splat(0); 4];
+            // SAFETY: in each branch, the lanes that take part stay below `len`.
+            unsafe {
+                match (self.is_in_quads(), self.dtype == Dtype::F32) {
+                    (true, true) => words = target::load(address, len / 4).0.map(F32::to_bits),
+                    (true, false) => [words[0], words[1]] = target::load_halves(address, len / 4),
+                    (false, wide) => {
+                        for i in 0..4 {
+                            let index = (lane() << 2) + i as u32;
+                            words[i] = target::gather(address, wide, index, index.less_than(len));
+                        }
                     }
                 }
             }
-        }
-        Loading { words, dtype: self.dtype, is_packed: self.is_in_quads() }
+            Loading { words, dtype: self.dtype, is_packed: self.is_in_quads() }
+        })
     }
 
     /// The first element, four times in every lane.
@@ -157,29 +159,31 @@ impl Elements {
     /// Writes the first 128 elements, rounded to nearest even.
     #[inline(always)]
     pub fn store(self, value: Quad) {
-        let (address, len) = (self.address, self.len.min(PASS));
-        let mut bits = value.0.map(F32::to_bits);
-        if self.dtype == Dtype::Bf16 {
-            bits = bits.map(|x| (x + 0x7fff + ((x >> 16) & 1)) >> 16);
-        } else if self.dtype == Dtype::F16 {
-            bits = value.0.map(|x| x.map(target::to_f16));
-        }
-        // SAFETY: in each branch, the lanes that take part stay below `len`.
-        unsafe {
-            match (self.is_in_quads(), self.dtype == Dtype::F32) {
-                (true, true) => target::store(address, len / 4, value),
-                (true, false) => {
-                    let words = [bits[0] + (bits[1] << 16), bits[2] + (bits[3] << 16)];
-                    target::store_halves(address, len / 4, words);
-                }
-                (false, wide) => {
-                    for i in 0..4 {
-                        let index = (lane() << 2) + i as u32;
-                        target::scatter(address, wide, index, index.less_than(len), bits[i]);
+        routine!({
+            let (address, len) = (self.address, self.len.min(PASS));
+            let mut bits = value.0.map(F32::to_bits);
+            if self.dtype == Dtype::Bf16 {
+                bits = bits.map(|x| (x + 0x7fff + ((x >> 16) & 1)) >> 16);
+            } else if self.dtype == Dtype::F16 {
+                bits = value.0.map(|x| x.map(target::to_f16));
+            }
+            // SAFETY: in each branch, the lanes that take part stay below `len`.
+            unsafe {
+                match (self.is_in_quads(), self.dtype == Dtype::F32) {
+                    (true, true) => target::store(address, len / 4, value),
+                    (true, false) => {
+                        let words = [bits[0] + (bits[1] << 16), bits[2] + (bits[3] << 16)];
+                        target::store_halves(address, len / 4, words);
+                    }
+                    (false, wide) => {
+                        for i in 0..4 {
+                            let index = (lane() << 2) + i as u32;
+                            target::scatter(address, wide, index, index.less_than(len), bits[i]);
+                        }
                     }
                 }
             }
-        }
+        })
     }
 
     /// `store`, which also tells whether what it stored is finite.
@@ -207,14 +211,17 @@ impl Loading {
     /// The elements as f32, which is exact.
     #[inline(always)]
     pub fn widen(&self) -> Quad {
-        let [low, high, ..] = self.words;
-        let halves = if self.is_packed { [low, low >> 16, high, high >> 16] } else { self.words };
-        Quad(if self.dtype == Dtype::F32 {
-            self.words.map(F32::from_bits)
-        } else if self.dtype == Dtype::Bf16 {
-            halves.map(|x| F32::from_bits(x << 16))
-        } else {
-            halves.map(|x| x.map(target::from_f16))
+        routine!({
+            let [low, high, ..] = self.words;
+            let halves =
+                if self.is_packed { [low, low >> 16, high, high >> 16] } else { self.words };
+            Quad(if self.dtype == Dtype::F32 {
+                self.words.map(F32::from_bits)
+            } else if self.dtype == Dtype::Bf16 {
+                halves.map(|x| F32::from_bits(x << 16))
+            } else {
+                halves.map(|x| x.map(target::from_f16))
+            })
         })
     }
 }

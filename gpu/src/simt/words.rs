@@ -1,16 +1,18 @@
 //! Accesses to words that are not plain floats: packed weights, and indices.
 
-use super::{Dtype, F32, Shared, Span, U32, WARP, lane, target};
+use super::{Dtype, F32, Shared, Span, U32, WARP, lane, routine, target};
 
 impl Span<u8> {
     /// For each lane, the `N` words at `start` plus its `offset`, in bytes. `N` is 2 or 4. The
     /// caches are told that nobody will want them again soon.
     #[inline(always)]
     pub(crate) fn stream<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
-        let farthest = offset.0.into_iter().fold(0, u32::max);
-        self.part(u64::from(start) + u64::from(farthest), 4 * N as u32);
-        // SAFETY: the words are inside the view.
-        unsafe { target::stream_words(self.address() + u64::from(start), offset) }
+        routine!({
+            let farthest = offset.0.into_iter().fold(0, u32::max);
+            self.part(u64::from(start) + u64::from(farthest), 4 * N as u32);
+            // SAFETY: the words are inside the view.
+            unsafe { target::stream_words(self.address() + u64::from(start), offset) }
+        })
     }
 }
 
@@ -48,9 +50,11 @@ impl Shared {
     /// 2 or 4.
     #[inline(always)]
     pub fn by_quarter<const N: usize>(self, start: u32, step: u32) -> [U32; N] {
-        let words = self.part(start, (WARP / 8 - 1) * step + N as u32);
-        // SAFETY: the words are inside the view.
-        unsafe { target::read_by_quarter(words.address, 4 * step) }
+        routine!({
+            let words = self.part(start, (WARP / 8 - 1) * step + N as u32);
+            // SAFETY: the words are inside the view.
+            unsafe { target::read_by_quarter(words.address, 4 * step) }
+        })
     }
 }
 
@@ -61,7 +65,7 @@ impl Dtype {
         if self == Self::Bf16 {
             [F32::from_bits(pair << 16), F32::from_bits(pair & 0xffff_0000)]
         } else {
-            [pair.map(target::from_f16), (pair >> 16).map(target::from_f16)]
+            routine!([pair.map(target::from_f16), (pair >> 16).map(target::from_f16)])
         }
     }
 }

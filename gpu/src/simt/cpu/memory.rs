@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::WIDTH;
 use super::atomic::Word;
 use crate::simt::lanes::{Lanes, U32, from_fn};
-use crate::simt::{F32, Mask, Quad};
+use crate::simt::{F32, Mask, Quad, routine};
 
 pub(in crate::simt) use self::{atomic_add as release_add, store as store_once};
 
@@ -67,14 +67,18 @@ unsafe fn write_run<T: Copy, const N: usize>(address: u64, lanes: u32, values: [
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn load(address: u64, lanes: u32) -> Quad {
-    // SAFETY: the caller's contract.
-    Quad(unsafe { read_run(address, lanes) })
+    routine!({
+        // SAFETY: the caller's contract.
+        Quad(unsafe { read_run(address, lanes) })
+    })
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn store(address: u64, lanes: u32, value: Quad) {
-    // SAFETY: the caller's contract.
-    unsafe { write_run(address, lanes, value.0) }
+    routine!({
+        // SAFETY: the caller's contract.
+        unsafe { write_run(address, lanes, value.0) }
+    })
 }
 
 #[inline(always)]
@@ -174,23 +178,27 @@ pub(in crate::simt) unsafe fn release_to_host(address: u64, value: u64) {
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn gather_shared(address: u64, quad: U32, mask: Mask) -> Quad {
-    let (source, mut value) = (pointer::<[f32; 4]>(address), Quad::default());
-    for lane in 0..WIDTH {
-        if mask.has(lane) {
-            // SAFETY: the caller's contract.
-            let floats = unsafe { source.add(quad.0[lane] as usize).read() };
-            for i in 0..4 {
-                value.0[i].0[lane] = floats[i];
+    routine!({
+        let (source, mut value) = (pointer::<[f32; 4]>(address), Quad::default());
+        for lane in 0..WIDTH {
+            if mask.has(lane) {
+                // SAFETY: the caller's contract.
+                let floats = unsafe { source.add(quad.0[lane] as usize).read() };
+                for i in 0..4 {
+                    value.0[i].0[lane] = floats[i];
+                }
             }
         }
-    }
-    value
+        value
+    })
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn store_shared(address: u64, lanes: u32, value: Quad) {
-    // SAFETY: the caller's contract.
-    unsafe { write_run(address, lanes, value.0) }
+    routine!({
+        // SAFETY: the caller's contract.
+        unsafe { write_run(address, lanes, value.0) }
+    })
 }
 
 #[inline(always)]

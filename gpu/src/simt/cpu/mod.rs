@@ -18,7 +18,7 @@ use super::{Crew, Kernel, Shared, Span, Table, WARP};
 pub use atomic::BLOCKS_MAY_OVERLAP;
 pub use float_mode::with_standard_floats;
 use order::Shuffler;
-pub(crate) use vectorise::perform;
+pub(crate) use vectorise::{call_routine, perform, routine};
 
 /// Elements of a `Lanes` that one call works on.
 pub(super) const WIDTH: usize = WARP as usize;

@@ -32,3 +32,29 @@ impl<A, W: Work<A>> Copies<A> for W {
         self.work(argument);
     }
 }
+
+/// Evaluates an expression in a function of its own. Each operation on lanes is 32 to the compiler, so
+/// long ones that many ops use would otherwise make up most of the crate's size and build time.
+macro_rules! routine {
+    ($body:expr) => {
+        $crate::simt::call_routine(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(crate) use routine;
+
+#[inline(never)]
+pub(crate) fn call_routine<R>(body: impl Fn() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if super::arithmetic::x86::is_available() {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2<R>(body: impl Fn() -> R) -> R {
+            body()
+        }
+        // SAFETY: the processor has the instructions.
+        return unsafe { with_avx2(body) };
+    }
+    body()
+}

@@ -64,6 +64,14 @@ macro_rules! entry_point {
 }
 pub(crate) use entry_point;
 
+/// Only the CPU keeps a routine apart.
+macro_rules! routine {
+    ($body:expr) => {
+        $body
+    };
+}
+pub(crate) use routine;
+
 /// The running block.
 pub struct Block {
     params_address: u64,
