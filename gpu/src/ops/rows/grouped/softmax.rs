@@ -16,7 +16,8 @@ use crate::simt::{F32, Mask, PASS, Quad, WARP, each};
 
 /// The formula, which has no constants.
 #[derive(Clone, Copy, Debug)]
-pub struct Softmax;
+#[repr(C)]
+pub struct Softmax(pub [f32; 0]);
 
 /// The plane is x. A summary is m and the sum, and the conclusion m and the sum's reciprocal.
 impl Formula for Softmax {

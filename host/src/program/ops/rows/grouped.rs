@@ -23,7 +23,7 @@ impl Formula {
         match self {
             Self::RmsNorm(formula) => Settings::RmsNorm(Grouped { groups, formula }),
             Self::LayerNorm(formula) => Settings::LayerNorm(Grouped { groups, formula }),
-            Self::Softmax => Settings::Softmax(Grouped { groups, formula: kernel::Softmax }),
+            Self::Softmax => Settings::Softmax(Grouped { groups, formula: kernel::Softmax([]) }),
             #[cfg(feature = "grad")]
             Self::RmsNormBackward(formula) => {
                 Settings::RmsNormBackward(Grouped { groups, formula })
