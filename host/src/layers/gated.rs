@@ -2,7 +2,9 @@
 
 use super::frame::Entry;
 use super::projection::{biased, project, vector_if};
-use crate::{Buffer, Builder, Format, Gating, Linear, Matrix, MatrixShape, Vector};
+use crate::{
+    Activate, Buffer, Builder, Dtype, Format, Gating, Indices, Linear, Matrix, MatrixShape, Vector,
+};
 
 /// The weights of down(gating(gate(x), up(x))). For routed experts each is a stack, with one more
 /// dimension in front.
@@ -83,16 +85,51 @@ pub(super) struct Gated {
 }
 
 impl Gated {
-    /// Adds the first half, gating(gate(x), up(x)).
-    pub const fn widen(&self, b: &mut Builder, entry: Entry, x: Buffer) -> Buffer {
-        let (GatedShape { width, gating, .. }, w) = (self.shape, self.weights);
-        let both = biased(entry.linear(w.gate), w.gate_bias).with_gating(gating, w.up);
-        let both = if let Some(bias) = w.up_bias { both.with_up_bias(bias) } else { both };
-        project(b, both, x, width)
+    /// Adds the first half, gating(gate(x), up(x)): once, or for each of the `routes`.
+    pub const fn widen(
+        &self,
+        b: &mut Builder,
+        entry: Entry,
+        routes: Option<Routes>,
+        x: Buffer,
+    ) -> Buffer {
+        let (GatedShape { width, gating, formats, .. }, w) = (self.shape, self.weights);
+        let count = if let Some(routes) = routes { routes.ids.width() } else { 1 };
+        let width = width.saturating_mul(count);
+        let gate = routed(biased(entry.linear(w.gate), w.gate_bias), routes);
+        if formats[0].is(formats[1]) {
+            let both = gate.with_gating(gating, w.up);
+            let both = if let Some(bias) = w.up_bias { both.with_up_bias(bias) } else { both };
+            return project(b, both, x, width);
+        }
+        // One op reads one format.
+        let gate = project(b, gate, x, width);
+        let up = project(b, routed(biased(entry.linear(w.up), w.up_bias), routes), x, width);
+        let activate = match routes {
+            Some(Routes { owners: Some(owners), .. }) => Activate::new(gating).with_owners(owners),
+            _ => Activate::new(gating),
+        };
+        let activated = b.scratch(width, Dtype::F32);
+        b.activate(activate, gate, up, activated);
+        activated
     }
 
     /// The map of the second half.
-    pub const fn down(&self) -> Linear {
-        biased(Linear::new(self.weights.down), self.weights.down_bias)
+    pub const fn down(&self, routes: Option<Routes>) -> Linear {
+        routed(biased(Linear::new(self.weights.down), self.weights.down_bias), routes)
     }
+}
+
+/// The experts that rows go through.
+#[derive(Clone, Copy)]
+pub(super) struct Routes {
+    pub ids: Indices,
+    /// Where each route came from, if they have been sorted.
+    pub owners: Option<Indices>,
+}
+
+const fn routed(linear: Linear, routes: Option<Routes>) -> Linear {
+    let Some(Routes { ids, owners }) = routes else { return linear };
+    let linear = linear.with_experts(ids);
+    if let Some(owners) = owners { linear.with_owners(owners) } else { linear }
 }

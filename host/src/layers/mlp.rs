@@ -45,7 +45,7 @@ impl MlpShape {
         self
     }
 
-    /// Gives one matrix a format of its own. Gate and up must have the same.
+    /// Gives one matrix a format of its own. If gate and up differ, they take a barrier more.
     #[must_use]
     pub const fn with_format(mut self, projection: MlpProjection, format: Format) -> Self {
         self.gated.formats[projection as usize] = format;
@@ -91,7 +91,7 @@ impl Mlp {
 
     /// Adds the layer's ops. `out` may be `x`.
     pub const fn apply(&self, b: &mut Builder, x: Buffer, out: Buffer) {
-        let wide = self.gated.widen(b, self.frame.entry(self.input_norm), x);
-        b.linear(added_to(self.gated.down(), self.frame.residual(x)), wide, out);
+        let wide = self.gated.widen(b, self.frame.entry(self.input_norm), None, x);
+        b.linear(added_to(self.gated.down(None), self.frame.residual(x)), wide, out);
     }
 }

@@ -4,7 +4,9 @@
 //! |---|---|---|
 //! | [`Gdn`] | Qwen3.5 | 2 |
 //! | [`Kda`] | Kimi-Linear | 3 |
+//! | [`Mamba2`] | Mamba-2 | 4 |
 //! | [`Mlp`] | Llama, Qwen | 1 |
+//! | [`Experts`] | Qwen3.5-MoE, Kimi-Linear, GPT-OSS | 4 for one row, 5 for more |
 //!
 //! All are used alike, and all of it works in a constant:
 //!
@@ -45,15 +47,19 @@
 //! # Ok::<(), deltastep::Error>(())
 //! ```
 
+mod experts;
 mod frame;
 mod gated;
 mod gdn;
 mod kda;
+mod mamba2;
 mod mlp;
 mod projection;
 
+pub use experts::{Experts, ExpertsProjection, ExpertsShape, ExpertsWeights};
 pub use frame::Frame;
 pub use gated::GatedWeights;
 pub use gdn::{Gdn, GdnProjection, GdnShape, GdnWeights};
 pub use kda::{Kda, KdaProjection, KdaShape, KdaWeights};
+pub use mamba2::{Mamba2, Mamba2Projection, Mamba2Shape, Mamba2State, Mamba2Weights};
 pub use mlp::{Mlp, MlpProjection, MlpShape, MlpWeights};
