@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Index;
 
-use deltastep::{Dtype, Error, Format, Loader, Matrix, MatrixData, Vector};
+use deltastep::{Dtype, Error, Format, GateUp, Loader, Matrix, MatrixData, Vector};
 use deltastep_check::{Values, rounded};
 use deltastep_reference::affine::Affine;
 use safetensors::SafeTensors;
@@ -36,8 +36,16 @@ impl Checkpoint {
         self.tensors.insert(name.to_owned(), values);
     }
 
+    pub fn take(&mut self, name: &str) -> Vec<f32> {
+        self.tensors.remove(name).unwrap()
+    }
+
     pub fn get(&self, name: &str) -> Option<&[f32]> {
         self.tensors.get(name).map(Vec::as_slice)
+    }
+
+    pub fn exact(&self, name: &str) -> Vec<f64> {
+        self[name].iter().copied().map(f64::from).collect()
     }
 
     /// Stores each matrix as `pick` says for its number.
@@ -83,6 +91,34 @@ impl Checkpoint {
     ) -> Result<(), Error> {
         let Some(matrix) = matrix.into() else { return Ok(()) };
         self.with_data(name, &self[name], |data| load.matrix(matrix, data))
+    }
+
+    /// Loads gate and up from one tensor.
+    pub fn load_joined(
+        &self,
+        load: &mut Loader,
+        [gate, up]: [Matrix; 2],
+        layout: GateUp,
+        name: &str,
+    ) -> Result<(), Error> {
+        self.with_data(name, &self[name], |data| {
+            load.matrix(gate, data.gate_of(layout))?;
+            load.matrix(up, data.up_of(layout))
+        })
+    }
+
+    pub fn load_one_by_one(
+        &self,
+        load: &mut Loader,
+        stack: Matrix,
+        experts: usize,
+        name: &str,
+    ) -> Result<(), Error> {
+        self[name].chunks(self[name].len() / experts).enumerate().try_for_each(
+            |(expert, weights)| {
+                self.with_data(name, weights, |data| load.expert(stack, expert, data))
+            },
+        )
     }
 
     /// Lends `weights`, stored as the tensor `name` is.

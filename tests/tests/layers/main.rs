@@ -5,7 +5,11 @@
 
 mod bits;
 mod checkpoint;
+mod costs;
+mod faults;
 mod formats;
+mod options;
 mod recorded;
+mod refusals;
 mod subject;
 mod transformers;

@@ -1,10 +1,11 @@
 //! The layers that `fixtures/layers/make.py` recorded, each loaded by its tensors' own names.
 
 use deltastep::layers::{
-    Frame, GatedWeights, Gdn, GdnProjection, GdnShape, Kda, KdaProjection, KdaShape, Mlp,
-    MlpProjection, MlpShape,
+    Experts, ExpertsProjection, ExpertsShape, Frame, GatedWeights, Gdn, GdnProjection, GdnShape,
+    Kda, KdaProjection, KdaShape, Mamba2, Mamba2Projection, Mamba2Shape, Mlp, MlpProjection,
+    MlpShape,
 };
-use deltastep::{DeltaShape, DeltaWeights, Dtype, Error, Format, Gating, Loader};
+use deltastep::{DeltaShape, DeltaWeights, Dtype, Error, Format, GateUp, Gating, Loader, Router};
 
 use crate::checkpoint::Checkpoint;
 use crate::subject::Subject;
@@ -16,6 +17,7 @@ pub const F32: Format = Format::Float(Dtype::F32);
 pub const GDN_STEP: DeltaShape =
     DeltaShape::gdn(6, 20).with_key_heads(2).with_value_dim(16).with_norm_eps(INNER_NORM_EPS);
 pub const KDA_STEP: DeltaShape = DeltaShape::kda(3, 32).with_taps(3).with_norm_eps(INNER_NORM_EPS);
+pub const TIME_STEP_LIMIT: (f32, f32) = (0.3, 1.5);
 
 macro_rules! fixture {
     ($name:literal) => {
@@ -25,12 +27,13 @@ macro_rules! fixture {
 
 /// Every recorded layer.
 pub fn all() -> Vec<Subject> {
-    quantizable().into_iter().chain([mlp(), gelu_mlp()]).collect()
+    let odd_sizes = [gelu_mlp(), kimi_experts(), gpt_oss_experts()];
+    quantizable().into_iter().chain(odd_sizes).collect()
 }
 
 /// Those whose matrices all have whole groups of 32 inputs.
 pub fn quantizable() -> Vec<Subject> {
-    vec![gdn(), kda()]
+    vec![gdn(), kda(), mamba2(), mlp(), qwen_experts(), qwen_experts_one_by_one()]
 }
 
 const fn frame(hidden: usize) -> Frame {
@@ -114,6 +117,40 @@ pub fn kda_with(step: DeltaShape, adjust: fn(KdaShape) -> KdaShape) -> Subject {
     })
 }
 
+pub fn mamba2() -> Subject {
+    mamba2_with(|frame| {
+        let (min, max) = TIME_STEP_LIMIT;
+        Mamba2Shape::new(frame, 6, 16, 10, F32).with_biases().with_time_step_limit(min, max)
+    })
+}
+
+pub fn mamba2_with(shape: fn(Frame) -> Mamba2Shape) -> Subject {
+    Subject::new("mamba2", fixture!("mamba2"), frame(32), move |b, file, frame, [x, out]| {
+        let shape = shape(frame)
+            .with_norm_eps(INNER_NORM_EPS)
+            .with_format(Mamba2Projection::In, file.format("in_proj.weight"))
+            .with_format(Mamba2Projection::Out, file.format("out_proj.weight"));
+        let mamba2 = Mamba2::new(b, shape);
+        let state = mamba2.state(b);
+        mamba2.apply(b, state, x, out);
+
+        let w = mamba2.weights();
+        Box::new(move |load, file| {
+            file.load_vector(load, w.input_norm, "input_norm.weight")?;
+            file.load_matrix(load, w.in_proj, "in_proj.weight")?;
+            file.load_vector(load, w.in_bias, "in_proj.bias")?;
+            load.taps(w.conv, &file["conv1d.weight"])?;
+            file.load_vector(load, w.conv_bias, "conv1d.bias")?;
+            file.load_vector(load, w.a_log, "A_log")?;
+            file.load_vector(load, w.d, "D")?;
+            file.load_vector(load, w.dt_bias, "dt_bias")?;
+            file.load_vector(load, w.norm, "norm.weight")?;
+            file.load_matrix(load, w.out_proj, "out_proj.weight")?;
+            file.load_vector(load, w.out_bias, "out_proj.bias")
+        })
+    })
+}
+
 pub fn mlp() -> Subject {
     mlp_with(|shape| shape)
 }
@@ -160,4 +197,127 @@ fn load_gated(
         file.load_matrix(load, matrix, &format!("{prefix}{name}_proj.weight"))?;
         file.load_vector(load, bias, &format!("{prefix}{name}_proj.bias"))
     })
+}
+
+/// How a checkpoint holds the gate and up of its routed experts.
+#[derive(Clone, Copy)]
+enum Routed {
+    /// In one stack.
+    Joined(GateUp),
+    /// Apart, for each of so many experts.
+    OneByOne(usize),
+}
+
+pub fn qwen_experts() -> Subject {
+    let routed = Routed::Joined(GateUp::Halves);
+    experts("qwen_experts", fixture!("qwen_experts"), qwen_frame(64), routed, qwen_shape)
+}
+
+/// The same weights as they are published.
+pub fn qwen_experts_one_by_one() -> Subject {
+    let mut file = fixture!("qwen_experts");
+    let joined = file.take("experts.gate_up_proj");
+    for (half, name) in ["experts.gate_proj", "experts.up_proj"].into_iter().enumerate() {
+        file.set(name, joined.chunks(32 * 64).skip(half).step_by(2).flatten().copied().collect());
+    }
+    experts("qwen_experts_one_by_one", file, qwen_frame(64), Routed::OneByOne(5), qwen_shape)
+}
+
+fn qwen_shape(frame: Frame) -> ExpertsShape {
+    ExpertsShape::new(frame, 5, 2, 32, F32).with_scaled_shared_expert(96)
+}
+
+pub fn kimi_experts() -> Subject {
+    let mut file = fixture!("kimi_experts");
+    for map in ["gate", "up", "down"] {
+        let weights = file.take(&format!("shared_experts.{map}_proj.weight"));
+        file.set(&format!("shared_expert.{map}_proj.weight"), weights);
+    }
+    experts("kimi_experts", file, frame(28), Routed::Joined(GateUp::Halves), |frame| {
+        let router = Router::sigmoid().with_groups(4, 2).with_renormalization().with_scale(2.446);
+        ExpertsShape::new(frame, 12, 3, 10, F32)
+            .with_router(router)
+            .with_selection_bias()
+            .with_shared_expert(20)
+    })
+}
+
+pub fn gpt_oss_experts() -> Subject {
+    let mut file = fixture!("gpt_oss_experts");
+    let router = file.take("router.weight");
+    file.set("gate.weight", router);
+    experts("gpt_oss_experts", file, frame(24), Routed::Joined(GateUp::Interleaved), |frame| {
+        ExpertsShape::new(frame, 6, 4, 14, F32)
+            .with_logit_bias()
+            .with_gating(Gating::silu(1.702, 1.0).with_limit(1.5))
+            .with_biases()
+    })
+}
+
+fn experts(
+    name: &'static str,
+    file: Checkpoint,
+    frame: Frame,
+    routed: Routed,
+    shape: fn(Frame) -> ExpertsShape,
+) -> Subject {
+    let [gate, up] = match routed {
+        Routed::Joined(_) => ["experts.gate_up_proj"; 2],
+        Routed::OneByOne(_) => ["experts.gate_proj", "experts.up_proj"],
+    };
+    let names = [
+        (ExpertsProjection::Router, "gate.weight"),
+        (ExpertsProjection::Gate, gate),
+        (ExpertsProjection::Up, up),
+        (ExpertsProjection::Down, "experts.down_proj"),
+        (ExpertsProjection::SharedGate, "shared_expert.gate_proj.weight"),
+        (ExpertsProjection::SharedUp, "shared_expert.up_proj.weight"),
+        (ExpertsProjection::SharedDown, "shared_expert.down_proj.weight"),
+        (ExpertsProjection::SharedScale, "shared_expert_gate.weight"),
+    ];
+    Subject::new(name, file, frame, move |b, file, frame, [x, out]| {
+        let shape = names.into_iter().fold(shape(frame), |shape, (projection, name)| {
+            shape.with_format(projection, file.format(name))
+        });
+        let experts = Experts::new(b, shape);
+        experts.apply(b, x, out);
+
+        let w = experts.weights();
+        Box::new(move |load, file| {
+            file.load_vector(load, w.input_norm, "input_norm.weight")?;
+            file.load_matrix(load, w.router, "gate.weight")?;
+            file.load_vector(load, w.logit_bias, "router.bias")?;
+            file.load_vector(load, w.selection_bias, "gate.e_score_correction_bias")?;
+            file.load_matrix(load, w.shared_scale, "shared_expert_gate.weight")?;
+            if let Some(shared) = w.shared {
+                load_gated(load, file, shared, "shared_expert.")?;
+            }
+            load_routed(load, file, w.routed, routed)
+        })
+    })
+}
+
+fn load_routed(
+    load: &mut Loader,
+    file: &Checkpoint,
+    w: GatedWeights,
+    routed: Routed,
+) -> Result<(), Error> {
+    match routed {
+        Routed::Joined(layout) => {
+            file.load_joined(load, [w.gate, w.up], layout, "experts.gate_up_proj")?;
+            file.load_matrix(load, w.down, "experts.down_proj")?;
+            if let (Some(gate), Some(up)) = (w.gate_bias, w.up_bias) {
+                let (width, joined) =
+                    (w.gate.shape().outputs(), &file["experts.gate_up_proj_bias"]);
+                load.gate_and_up([gate, up], layout, width, joined)?;
+            }
+            file.load_vector(load, w.down_bias, "experts.down_proj_bias")
+        }
+        Routed::OneByOne(experts) => {
+            file.load_one_by_one(load, w.gate, experts, "experts.gate_proj")?;
+            file.load_one_by_one(load, w.up, experts, "experts.up_proj")?;
+            file.load_one_by_one(load, w.down, experts, "experts.down_proj")
+        }
+    }
 }

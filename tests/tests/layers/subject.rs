@@ -2,7 +2,7 @@
 
 use deltastep::layers::Frame;
 use deltastep::{Buffer, Builder, Capacity, Device, Dtype, Error, Loader, Node, Program};
-use deltastep_check::POISON;
+use deltastep_check::{TIMEOUT_US, Values};
 
 use crate::checkpoint::Checkpoint;
 
@@ -23,6 +23,10 @@ pub struct Subject {
     pub checkpoint: Checkpoint,
     /// At first the norm and the residual of `framed_output`.
     pub frame: Frame,
+    /// Of the input and the output.
+    pub dtype: Dtype,
+    /// Whether the layer works in place, on a copy of the input.
+    pub in_place: bool,
     build: Build,
 }
 
@@ -33,7 +37,7 @@ impl Subject {
         frame: Frame,
         build: impl Fn(&mut Builder, &Checkpoint, Frame, [Buffer; 2]) -> Load + 'static,
     ) -> Self {
-        Self { name, checkpoint, frame, build: Box::new(build) }
+        Self { name, checkpoint, frame, dtype: Dtype::F32, in_place: false, build: Box::new(build) }
     }
 
     /// Sets the layer up, and lends the program.
@@ -50,28 +54,47 @@ impl Subject {
         let mut memory = vec![0; footprint.host_bytes];
         let program =
             Program::new(device, &mut memory[..], &mut b, |loader| load(loader, &self.checkpoint));
-        lend(&mut program.unwrap_or_else(|error| panic!("{}: {error}", self.name)))
+        let mut program = program.unwrap_or_else(|error| panic!("{}: {error}", self.name));
+        program.set_timeout_us(TIMEOUT_US);
+        lend(&mut program)
     }
 
     /// The outputs for all of `input`, from a program with room for `tokens` a launch.
     pub fn run(&self, device: &Device, tokens: usize) -> Vec<f32> {
         let (input, hidden) = (&self.checkpoint["input"], self.frame.hidden());
         self.with_program(device, Capacity::ONE.with_tokens(tokens), |program| {
-            let launch = |x: &[f32]| step(program, &[0], x.len() / hidden, x);
-            input.chunks(tokens * hidden).flat_map(launch).collect()
+            input.chunks(tokens * hidden).flat_map(|x| self.step(program, &[0], x)).collect()
         })
     }
 
     fn describe(&self, b: &mut Builder) -> Load {
-        let x = b.input("x", self.frame.hidden(), Dtype::F32);
-        let out = b.output("out", self.frame.hidden(), Dtype::F32);
+        let mut x = b.input("x", self.frame.hidden(), self.dtype);
+        let out = b.output("out", self.frame.hidden(), self.dtype);
+        if self.in_place {
+            b.copy(x, out);
+            x = out;
+        }
         (self.build)(b, &self.checkpoint, self.frame, [x, out])
     }
-}
 
-/// One launch of a subject's program.
-pub fn step(program: &mut Program, slots: &[usize], tokens: usize, x: &[f32]) -> Vec<f32> {
-    let mut out = vec![POISON; x.len()];
-    program.step_batch(slots, tokens, &[x.into()], &mut [out.as_mut_slice().into()]).unwrap();
-    out
+    /// One launch of this subject's program, and its output whatever the outcome.
+    pub fn attempt(
+        &self,
+        program: &mut Program,
+        slots: &[usize],
+        x: &[f32],
+    ) -> (Result<(), Error>, Vec<f32>) {
+        let tokens = x.len() / slots.len() / self.frame.hidden();
+        let (input, mut out) = (Values::new(x, self.dtype), Values::poisoned(x.len(), self.dtype));
+        let outcome =
+            program.step_batch(slots, tokens, &[(&input).into()], &mut [(&mut out).into()]);
+        (outcome, out.widened())
+    }
+
+    /// The output of a launch that must succeed.
+    pub fn step(&self, program: &mut Program, slots: &[usize], x: &[f32]) -> Vec<f32> {
+        let (outcome, out) = self.attempt(program, slots, x);
+        assert_eq!(outcome, Ok(()), "{}", self.name);
+        out
+    }
 }

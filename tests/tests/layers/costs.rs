@@ -1,0 +1,92 @@
+//! The barriers and the nodes that each layer takes, as its documentation states them.
+
+use deltastep::layers::{
+    Experts, ExpertsProjection, ExpertsShape, Frame, Gdn, GdnShape, Kda, KdaShape, Mamba2,
+    Mamba2Shape, Mlp, MlpProjection, MlpShape,
+};
+use deltastep::{Buffer, Builder, Capacity, Device, Dtype, Format, Node, Router};
+
+use crate::recorded::{self, F32, GDN_STEP, KDA_STEP};
+use crate::subject::{NODES, Subject};
+
+const SEVERAL: Capacity = Capacity::ONE.with_tokens(2);
+
+fn barriers(subject: &Subject) -> [usize; 2] {
+    [Capacity::ONE, SEVERAL]
+        .map(|capacity| subject.with_program(&Device::cpu(), capacity, |it| it.barriers()))
+}
+
+#[test]
+fn the_norm_the_residual_and_a_shared_expert_take_no_barrier() {
+    for (mut subject, expected) in [
+        (recorded::gdn(), [2, 2]),
+        (recorded::kda(), [3, 3]),
+        (recorded::mamba2(), [4, 4]),
+        (recorded::mlp(), [1, 1]),
+        (recorded::qwen_experts(), [4, 5]),
+        (recorded::kimi_experts(), [4, 5]),
+        (recorded::gpt_oss_experts(), [4, 5]),
+    ] {
+        assert_eq!(barriers(&subject), expected, "{} in its frame", subject.name);
+        subject.frame = Frame::new(subject.frame.hidden());
+        assert_eq!(barriers(&subject), expected, "{}", subject.name);
+    }
+}
+
+#[test]
+fn a_gate_and_an_up_in_different_formats_take_a_barrier_more() {
+    let subject =
+        recorded::mlp_with(|shape| shape.with_format(MlpProjection::Up, Format::Float(Dtype::F16)));
+    assert_eq!(barriers(&subject), [2, 2]);
+}
+
+/// The nodes that `layer` takes, in a frame of 32 with a norm and a residual.
+fn nodes(layer: impl FnOnce(&mut Builder, Frame, Buffer, Buffer)) -> usize {
+    let mut nodes = [Node::EMPTY; NODES];
+    let mut b = Builder::new(&mut nodes, SEVERAL);
+    let (x, out) = (b.input("x", 32, Dtype::F32), b.output("out", 32, Dtype::F32));
+    let before = b.nodes_used();
+    layer(&mut b, Frame::new(32).with_norm(1e-5).with_residual(), x, out);
+    b.try_footprint().unwrap();
+    b.nodes_used() - before
+}
+
+#[test]
+fn a_layer_with_every_option_takes_exactly_its_nodes() {
+    const F16: Format = Format::Float(Dtype::F16);
+    let mlp = nodes(|b, frame, x, out| {
+        let shape = MlpShape::new(frame, 8, F32).with_biases().with_format(MlpProjection::Up, F16);
+        Mlp::new(b, shape).apply(b, x, out);
+    });
+    let experts = nodes(|b, frame, x, out| {
+        let shape = ExpertsShape::new(frame, 4, 2, 8, F32)
+            .with_router(Router::sigmoid())
+            .with_logit_bias()
+            .with_selection_bias()
+            .with_biases()
+            .with_scaled_shared_expert(8)
+            .with_format(ExpertsProjection::Up, F16)
+            .with_format(ExpertsProjection::SharedUp, F16);
+        Experts::new(b, shape).apply(b, x, out);
+    });
+    // So wide that its norm is two ops.
+    let mamba2 = nodes(|b, frame, x, out| {
+        let layer = Mamba2::new(b, Mamba2Shape::new(frame, 256, 64, 8, F32).with_biases());
+        let state = layer.state(b);
+        layer.apply(b, state, x, out);
+    });
+    let gdn = nodes(|b, frame, x, out| {
+        let layer = Gdn::new(b, GdnShape::new(frame, GDN_STEP, F32));
+        let state = layer.state(b);
+        layer.apply(b, state, x, out);
+    });
+    let kda = nodes(|b, frame, x, out| {
+        let layer = Kda::new(b, KdaShape::new(frame, KDA_STEP, F32));
+        let state = layer.state(b);
+        layer.apply(b, state, x, out);
+    });
+    assert_eq!(
+        [mlp, experts, mamba2, gdn, kda],
+        [Mlp::NODES, Experts::NODES, Mamba2::NODES, Gdn::NODES, Kda::NODES]
+    );
+}
