@@ -110,6 +110,11 @@ impl Mamba2Shape {
         self.heads.saturating_mul(self.head_dim)
     }
 
+    /// H·P/G: what is normed together. A shape without groups is refused.
+    const fn group_len(&self) -> usize {
+        if let Some(len) = self.inner_len().checked_div(self.groups) { len } else { 0 }
+    }
+
     /// G·N: the width of B, and of C.
     const fn shared_len(&self) -> usize {
         self.groups.saturating_mul(self.state_size)
@@ -245,9 +250,7 @@ impl Mamba2 {
         let mixed = b.scratch(inner_len, Dtype::F32);
         b.mamba2_step(step.with_time_step_limit(min, max), state.recurrent, operands, mixed);
 
-        // A shape without groups has been refused.
-        let group_len = if shape.groups == 0 { 0 } else { inner_len / shape.groups };
-        let norm = RmsNorm::new(shape.norm_eps).with_weight(w.norm).with_group(group_len);
+        let norm = RmsNorm::new(shape.norm_eps).with_weight(w.norm).with_group(shape.group_len());
         let normed = b.scratch(inner_len, Dtype::F32);
         b.rms_norm(norm.with_gate_before(z), mixed, normed);
 
