@@ -12,7 +12,7 @@
 
 use core::ops::Range;
 
-use super::{INITIAL, Memory, Piece, inverse, is_divisor, load_inputs, only_if};
+use super::{INITIAL, Memory, Piece, inverse, is_divisor, load_inputs, only_if, prefetch_inputs};
 use crate::op::{Context, Op};
 use crate::ops::recurrent::tiling::{Place, Tiling};
 use crate::ops::recurrent::{WARPS, first, floats, rows_of};
@@ -116,6 +116,7 @@ impl Forward {
             let (earlier, q, v) =
                 (only_if(start > 0, own).load(), next[0].widen(), next[1].widen());
             next = load_inputs(cx, &self.tiling, (row + 1).min(rows.end - 1), place, start);
+            prefetch_inputs(cx, &self.tiling, row, place, start);
 
             let read = piece.rho.sum_along([q * piece.inverse_norm(); 2]);
             let total = q.dot(1.0.into(), 0.0.into()).sum();

@@ -69,6 +69,17 @@ fn load_inputs(cx: &Context, tiling: &Tiling, row: u32, place: Place, start: u32
     [q, tiling.by_line(cx, V, row, Place { head: 0, ..place }).load()]
 }
 
+/// Has the L2 cache fetch the inputs of a token further on. A token's work is shorter than a trip to
+/// memory, so loading one token ahead is not enough.
+#[inline(always)]
+fn prefetch_inputs(cx: &Context, tiling: &Tiling, row: u32, place: Place, start: u32) {
+    const TOKENS_AHEAD: u32 = 4;
+    if row + TOKENS_AHEAD < cx.rows() {
+        tiling.along(cx, Q, row + TOKENS_AHEAD, place.head).pass(start).prefetch();
+        tiling.by_line(cx, V, row + TOKENS_AHEAD, Place { head: 0, ..place }).prefetch();
+    }
+}
+
 /// Where a tile and its head's `rho_norm` are kept.
 #[derive(Clone, Copy)]
 struct Memory {

@@ -70,15 +70,15 @@ impl Op for Gather {
 
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        let tiling = &self.0.tiling;
-        let value_passes = tiling.lines().div_ceil(PASS);
+        let Sweeps { tiling, value_passes, .. } = &self.0;
         for warp in cx.phase() {
             for task in cx.turns(cx.share.of(cx.rows() * tiling.heads()), warp) {
                 let (row, head) = tiling.split_heads(task);
                 self.query(cx, row, head);
             }
-            for task in cx.turns(cx.share.of(cx.rows() * value_passes), warp) {
-                self.value(cx, task / value_passes, task % value_passes * PASS);
+            for task in cx.turns(cx.share.of(cx.rows() * value_passes.get()), warp) {
+                let (row, pass) = value_passes.split(task);
+                self.value(cx, row, pass * PASS);
             }
             for task in cx.turns(cx.share.of(cx.sequences() * tiling.heads()), warp) {
                 let (sequence, head) = tiling.split_heads(task);

@@ -57,6 +57,8 @@ pub struct Sweeps {
     tiling: Tiling,
     passes: Count,
     classes: Count,
+    /// Of E, where `passes` are those of L.
+    value_passes: Count,
 }
 
 /// What a class keeps for each token and row.
@@ -77,7 +79,8 @@ impl Sweeps {
         let wanted = ENOUGH_SWEEPS.div_ceil(tiling.heads() * passes);
         let most = if tiling.tiles() < MAX_CLASSES { tiling.tiles() } else { MAX_CLASSES };
         let classes = Count::new(if wanted < most { wanted } else { most });
-        Self { tiling, passes: Count::new(passes), classes }
+        let value_passes = Count::new(tiling.lines().div_ceil(PASS));
+        Self { tiling, passes: Count::new(passes), classes, value_passes }
     }
 
     /// Floats of ẽ for each token.
