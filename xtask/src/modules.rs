@@ -53,10 +53,12 @@ pub fn all() -> [Contents; Module::COUNT] {
     ]
 }
 
-/// An op has as many registers in its own entry point as in the program kernel.
+/// An op has as many registers in its own entry point as in the program kernel. The sweep of rho's
+/// backward never runs there, and holds two tiles of state, so it gets twice as many.
 fn kernel(entry: &Entry) -> Kernel {
     let (name, max_threads) = (text(entry.name), entry.warps * WARP);
-    Kernel { name, max_threads, blocks_per_sm: MAX_WARPS / entry.warps, max_spill_bytes: 0 }
+    let warps_per_sm = if entry.name == c"op_rho_sweep" { MAX_WARPS / 2 } else { MAX_WARPS };
+    Kernel { name, max_threads, blocks_per_sm: warps_per_sm / entry.warps, max_spill_bytes: 0 }
 }
 
 fn text(name: &CStr) -> String {
