@@ -2,6 +2,7 @@
 
 use core::cell::UnsafeCell;
 use core::fmt;
+use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, Ordering};
 
@@ -156,5 +157,74 @@ impl Memory<'_> {
             to.copy_from_nonoverlapping(values.as_ptr(), values.len());
             Kept(core::ptr::slice_from_raw_parts_mut(to, values.len()))
         }
+    }
+}
+
+impl<'a> Memory<'a> {
+    /// Keeps at most the first `len` bytes, and gives the rest.
+    ///
+    /// # Safety
+    ///
+    /// The rest is not used once `self` has been dropped, unless it has taken `self` over through
+    /// [`Self::hold`].
+    pub(crate) unsafe fn split_off(&mut self, len: usize) -> Self {
+        let (start, len) = (self.bytes.cast::<u8>(), len.min(self.bytes.len()));
+        let rest =
+            core::ptr::slice_from_raw_parts_mut(start.wrapping_add(len), self.bytes.len() - len);
+        self.bytes = core::ptr::slice_from_raw_parts_mut(start, len);
+        Self { bytes: rest, taken: None }
+    }
+
+    /// Keeps the arena of `front`, which this was split off, lent out until this is dropped.
+    pub(crate) fn hold(&mut self, mut front: Self) {
+        self.taken = front.taken.take();
+    }
+}
+
+/// Values in borrowed bytes. Those are zeros afterwards, since a value's padding is no valid byte.
+/// So it must be dropped.
+pub(crate) struct Lent<'m, T> {
+    values: *mut [T],
+    bytes: PhantomData<&'m mut [u8]>,
+}
+
+impl<'m, T: Copy> Lent<'m, T> {
+    /// What [`Self::cut`] takes for `len` values.
+    pub const fn bytes(len: usize) -> usize {
+        Memory::kept_bytes::<T>(len)
+    }
+
+    /// Makes `len` copies of `value` in the front of `from`, which is large enough, and shortens it.
+    pub fn cut(from: &mut &'m mut [u8], len: usize, value: T) -> Self {
+        let own;
+        (own, *from) = core::mem::take(from).split_at_mut(Self::bytes(len));
+        let start =
+            own.as_mut_ptr().map_addr(|it| it.next_multiple_of(align_of::<T>())).cast::<T>();
+        // SAFETY: the values fit in `own` however it is aligned.
+        (0..len).for_each(|index| unsafe { start.add(index).write(value) });
+        Self { values: core::ptr::slice_from_raw_parts_mut(start, len), bytes: PhantomData }
+    }
+}
+
+impl<T> Deref for Lent<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: `cut` wrote them, in bytes that are borrowed exclusively.
+        unsafe { &*self.values }
+    }
+}
+
+impl<T> DerefMut for Lent<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`.
+        unsafe { &mut *self.values }
+    }
+}
+
+impl<T> Drop for Lent<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: as for `deref`; nothing reads them as values again.
+        unsafe { self.values.cast::<T>().write_bytes(0, self.values.len()) }
     }
 }

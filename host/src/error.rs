@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::const_text::ConstText;
-use crate::{Dtype, Fault};
+use crate::{Dtype, Fault, ImageError};
 
 /// Why a call failed.
 ///
@@ -95,6 +95,30 @@ pub enum Error {
     #[error("the handle belongs to another program")]
     #[non_exhaustive]
     ForeignHandle,
+
+    /// An image is refused.
+    #[error(transparent)]
+    Image(ImageError),
+
+    /// A call asks a model for something that its image or its options leave out.
+    #[error("the model has no {what}; {remedy}")]
+    #[non_exhaustive]
+    NotInModel {
+        /// What was asked for.
+        what: &'static str,
+        /// What to do.
+        remedy: &'static str,
+    },
+
+    /// A token id is not in the model's vocabulary.
+    #[error("token {token} does not exist; there are {vocabulary}, counted from 0")]
+    #[non_exhaustive]
+    TokenOutOfRange {
+        /// The first such id.
+        token: u32,
+        /// How many there are.
+        vocabulary: usize,
+    },
 
     /// A device tensor's rows overlap, or lie too far apart.
     #[error("the row stride of `{tensor}` is {stride}, but must be from {min} to {max} elements")]
@@ -305,6 +329,14 @@ impl Error {
             _ => ConstText::new("the value heads must be a multiple of the key heads"),
         };
         panic!("{}", text.as_str())
+    }
+
+    pub(crate) fn check_in_model(
+        exists: bool,
+        what: &'static str,
+        remedy: &'static str,
+    ) -> Result<(), Self> {
+        if exists { Ok(()) } else { Err(Self::NotInModel { what, remedy }) }
     }
 
     pub(crate) fn check_dtype(

@@ -46,6 +46,7 @@
 //!
 //! - `cuda` (default): the GPU. It needs a Unix C library. Without it the crate builds for bare
 //!   metal.
+//! - `std`: a `File` is a [`Reader`], and an image's checksums use the processor's instructions.
 //! - `cust`: takes the streams and buffers of the `cust` crate.
 
 #![no_std]
@@ -61,6 +62,7 @@ mod device;
 mod error;
 mod executor;
 pub mod layers;
+mod model;
 mod program;
 mod tensor;
 
@@ -72,5 +74,6 @@ pub use device::Device;
 pub use error::{Error, Version};
 pub use executor::{Capacity, Footprint, SlotStatus, Threads};
 pub use half::{bf16, f16};
+pub use model::*;
 pub use program::*;
 pub use tensor::{Dtype, Element, Tensor, TensorMut};

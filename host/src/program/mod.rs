@@ -41,6 +41,7 @@ use crate::{Device, Error, Memory, Tensor, TensorMut, Threads};
 use footprint::ProgramPlan;
 use kernels::{Kernels, Work};
 use ports::{Extent, Ports, places};
+pub(crate) use ports::{Input, Output};
 
 /// Ops that run as one launch, with their weights and the states of each slot.
 ///
@@ -159,6 +160,17 @@ impl<'a> Program<'a> {
         self.kernels.patience = looks;
     }
 
+    /// Keeps the arena of `front`, which its own memory was split off, lent out while it lives.
+    pub(crate) fn hold(&mut self, front: Memory<'a>) {
+        self.executor.arena.hold(front);
+    }
+
+    /// For a call that may be refused before it gets here: no slot has failed in it.
+    pub(crate) fn forget_failures(&mut self) {
+        // An empty batch is always accepted.
+        let _ = self.executor.begin(&[]);
+    }
+
     #[allow(unsafe_code)]
     fn write_instructions(&mut self) -> Result<(), Error> {
         let list =
@@ -175,39 +187,43 @@ impl<'a> Program<'a> {
     }
 
     /// Copies the inputs into the mailbox, runs the step, and copies the sound rows out.
-    fn round_trip(
+    pub(crate) fn round_trip<'i>(
         &mut self,
         slots: &[usize],
         tokens: usize,
-        inputs: &[Tensor<'_>],
-        outputs: &mut [TensorMut<'_>],
+        inputs: &[impl Into<Input<'i>> + Copy],
+        outputs: &mut [impl Output],
         timed: bool,
     ) -> Result<(), Error> {
         self.executor.begin(slots)?;
         let (extent, plan) = (self.extent(slots, tokens)?, self.plan.plan);
         self.ports.check_counts(inputs.len(), outputs.len())?;
-        for (port, input) in self.ports.inputs().zip(inputs) {
-            port.check(extent, input.dtype, input.len())?;
+        for (port, &input) in self.ports.inputs().zip(inputs) {
+            if let Input::Given(input) = input.into() {
+                port.check(extent, input.dtype, input.len())?;
+            }
         }
-        for (port, output) in self.ports.outputs().zip(&*outputs) {
-            port.check(extent, output.dtype, output.len())?;
+        for (port, output) in self.ports.outputs().zip(&mut *outputs) {
+            output.tensor().map_or(Ok(()), |it| port.check(extent, it.dtype, it.len()))?;
         }
         if slots.is_empty() || tokens == 0 {
             // A sum over no tokens is zero, and no other output has an element.
-            outputs.iter_mut().for_each(|output| output.bytes.fill(0));
+            outputs.iter_mut().filter_map(Output::tensor).for_each(|output| output.bytes.fill(0));
             return Ok(());
         }
 
         let mailbox = self.executor.mailbox()?;
-        for ((_, place), input) in places(self.ports.inputs(), plan.inputs, extent).zip(inputs) {
-            mailbox[place.range()].copy_from_slice(input.bytes);
+        for ((_, place), &input) in places(self.ports.inputs(), plan.inputs, extent).zip(inputs) {
+            input.into().write(&mut mailbox[place.range()]);
         }
         self.launch(slots, tokens, timed)?;
         if self.executor.has_failed(plan.capacity.batch)? {
             return Err(Error::Stalled);
         }
         for ((_, place), output) in places(self.ports.outputs(), plan.output, extent).zip(outputs) {
-            self.executor.copy_sound_rows(slots.len(), place, output.bytes)?;
+            if let Some(output) = output.tensor() {
+                self.executor.copy_sound_rows(slots.len(), place, output.bytes)?;
+            }
         }
         self.executor.verdict(slots)
     }

@@ -6,7 +6,51 @@ use deltastep_gpu::simt;
 use super::link::{MEMORY, PORTS};
 use super::node::{Content, Node, Role};
 use crate::executor::{Plan, Region};
-use crate::{Dtype, Error};
+use crate::{Dtype, Error, Tensor, TensorMut};
+
+/// What a call has for an input.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'i> {
+    Given(Tensor<'i>),
+    /// These words over and over, for an input of f32 or indices.
+    Repeated(&'i [u32]),
+}
+
+impl Input<'_> {
+    /// A given tensor has been checked.
+    pub(super) fn write(self, to: &mut [u8]) {
+        match self {
+            Self::Given(tensor) => to.copy_from_slice(tensor.bytes),
+            Self::Repeated(words) => {
+                let pairs = to.as_chunks_mut().0.iter_mut().zip(words.iter().cycle());
+                pairs.for_each(|(to, word)| *to = word.to_ne_bytes());
+            }
+        }
+    }
+}
+
+impl<'i> From<Tensor<'i>> for Input<'i> {
+    fn from(tensor: Tensor<'i>) -> Self {
+        Self::Given(tensor)
+    }
+}
+
+/// What a call has for an output: a tensor, or none if it does not want it.
+pub(crate) trait Output {
+    fn tensor(&mut self) -> Option<TensorMut<'_>>;
+}
+
+impl Output for TensorMut<'_> {
+    fn tensor(&mut self) -> Option<TensorMut<'_>> {
+        Some(TensorMut { bytes: self.bytes, dtype: self.dtype })
+    }
+}
+
+impl Output for Option<TensorMut<'_>> {
+    fn tensor(&mut self) -> Option<TensorMut<'_>> {
+        self.as_mut()?.tensor()
+    }
+}
 
 /// One input or output.
 #[derive(Clone, Copy)]

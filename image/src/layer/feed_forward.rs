@@ -20,7 +20,7 @@ words! {
 }
 
 settings! {
-    /// `down`·(gating(`gate`·x)·`up`·x). `gate` and `up` have the same layout.
+    /// `down`·(gating(`gate`·x)·`up`·x).
     struct Mlp {
         /// What stands around it.
         frame: Frame,

@@ -66,7 +66,8 @@ macro_rules! layers {
                 }
             }
 
-            pub(crate) fn set(&mut self, name: &str, value: Scalar<'_>) -> Result<bool, Problem> {
+            /// Changes a setting by its name, or gives false if there is no such setting.
+            pub fn set(&mut self, name: &str, value: Scalar<'_>) -> Result<bool, Problem> {
                 match self {
                     $(Self::$Kind(settings) => settings.set("", name, value),)*
                 }

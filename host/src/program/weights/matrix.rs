@@ -186,8 +186,9 @@ impl<'a> MatrixData<'a> {
             bytes.copy_from_slice(&self.values.bytes[start * size..][..len * size]);
             return words;
         }
-        for (value, to) in
-            (start..start + len).map(|index| self.values.get(index)).zip(bytes.chunks_exact_mut(size))
+        for (value, to) in (start..start + len)
+            .map(|index| self.values.get(index))
+            .zip(bytes.chunks_exact_mut(size))
         {
             if layout.dtype == Dtype::F32.for_kernel() {
                 to.copy_from_slice(&value.to_le_bytes());

@@ -4,6 +4,7 @@ mod matrix;
 mod shape;
 
 use core::fmt;
+use core::ops::Range;
 
 use deltastep_gpu::ops::Settings;
 pub use matrix::{GateUp, MatrixData};
@@ -28,6 +29,9 @@ pub struct Loader<'l, 'a> {
 }
 
 impl<'l, 'a> Loader<'l, 'a> {
+    /// The rows of a matrix that are stored together.
+    pub(crate) const TILE_ROWS: usize = deltastep_gpu::ops::linear::TILE_ROWS as usize;
+
     /// Has `load` supply all weights among `nodes`.
     pub(super) fn run(
         executor: &'l mut Executor<'a>,
@@ -117,6 +121,36 @@ impl<'l, 'a> Loader<'l, 'a> {
             }
         }
         self.note(handle.key, 0, 1)
+    }
+
+    /// Loads some rows of one matrix of a stack, from the start of a tile to the end of one or of the
+    /// matrix. The caller supplies all rows, in rising order.
+    pub(crate) fn rows(
+        &mut self,
+        stack: Matrix,
+        expert: usize,
+        rows: Range<usize>,
+        data: MatrixData<'_>,
+    ) -> Result<(), Error> {
+        let ((name, region), whole) = (self.find(stack.key)?, stack.shape);
+        Error::check_range("the expert", expert, 0, whole.experts() - 1)?;
+        Error::check_range("the end of the rows", rows.end, 1, whole.outputs())?;
+        let piece = MatrixShape::new(rows.len(), whole.inputs(), whole.format());
+        data.check(name, &piece, 1).map_err(|error| match error {
+            Error::NonFiniteWeight { tensor, index } => {
+                let group =
+                    if let Format::Affine { group, .. } = whole.format() { group } else { 1 };
+                let rows_before = expert * whole.outputs() + rows.start;
+                let before = rows_before.saturating_mul(whole.inputs() / group);
+                Error::NonFiniteWeight { tensor, index: before.saturating_add(index) }
+            }
+            error => error,
+        })?;
+        let layout = whole.layout();
+        let matrix = region.nth(expert, layout.bytes());
+        let tile = matrix.nth(rows.start / Self::TILE_ROWS, layout.tile_bytes().into());
+        data.upload(self.executor, tile.offset, &piece.layout(), 1)?;
+        self.note(stack.key, expert as u32, (rows.end == whole.outputs()).into())
     }
 
     fn matrices(
