@@ -3,3 +3,7 @@
 
 // Every op.
 mod cases;
+
+// Along rows.
+mod grad_norm;
+mod rows;

@@ -1,7 +1,0 @@
-//! Ops on rows: elementwise ones, norms, softmax and top-k.
-
-use crate::Case;
-
-pub fn cases() -> Vec<Case> {
-    Vec::new()
-}
