@@ -1,6 +1,7 @@
 //! The gradients of Σ context·`d_context`: by the chain rule, and by finite differences.
 
 use super::{EPS, Sequence, piece, step, total};
+use crate::slopes;
 
 /// The gradient of each input that has one, in that input's shape.
 #[derive(Clone, Debug)]
@@ -66,15 +67,12 @@ pub fn backward(sequence: &Sequence, d_context: &[f64]) -> Gradients {
 ///
 /// If the sequence's lengths do not agree.
 pub fn finite_differences(sequence: &Sequence, d_context: &[f64]) -> Gradients {
-    const STEP: f64 = 1e-6;
     let along = |input: fn(&mut Sequence) -> &mut Vec<f64>| {
-        let loss = |i: usize, by: f64| {
+        slopes(input(&mut sequence.clone()), |values| {
             let mut moved = sequence.clone();
-            input(&mut moved)[i] += by;
-            moved.run().0.iter().zip(d_context).map(|(context, d)| context * d).sum::<f64>()
-        };
-        let len = input(&mut sequence.clone()).len();
-        (0..len).map(|i| (loss(i, STEP) - loss(i, -STEP)) / (2.0 * STEP)).collect()
+            input(&mut moved).copy_from_slice(values);
+            moved.run().0.iter().zip(d_context).map(|(context, d)| context * d).sum()
+        })
     };
     Gradients {
         q: along(|it| &mut it.q),
