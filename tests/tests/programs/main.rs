@@ -7,3 +7,7 @@ mod cases;
 // Along rows.
 mod grad_norm;
 mod rows;
+
+// With a state.
+mod grad_rho;
+mod recurrent;

@@ -1,7 +1,0 @@
-//! Ops with state, and the step's stages by themselves.
-
-use crate::Case;
-
-pub fn cases() -> Vec<Case> {
-    Vec::new()
-}
