@@ -1,6 +1,7 @@
 //! The choice of a token's experts.
 
 use crate::activation::sigmoid;
+use crate::rows::{softmax, top_k};
 
 /// How logits become scores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +68,13 @@ impl Router {
             assert_eq!(bias.len(), logits.len(), "length of the bias");
             merits.iter_mut().zip(bias).for_each(|(merit, bias)| *merit += bias);
         }
-        let mut ranking = ranked(&merits);
+        let mut ranking = top_k(&merits, merits.len());
         if let Some(groups) = self.groups {
             assert!(logits.len().is_multiple_of(groups.count), "the groups must be equal");
             let size = logits.len() / groups.count;
-            let best_two = |group: &[f64]| ranked(group)[..2].iter().map(|&i| group[i]).sum();
+            let best_two = |group: &[f64]| top_k(group, 2).iter().map(|&i| group[i]).sum();
             let group_merits: Vec<f64> = merits.chunks(size).map(best_two).collect();
-            let kept = &ranked(&group_merits)[..groups.kept];
+            let kept = top_k(&group_merits, groups.kept);
             ranking.retain(|id| kept.contains(&(id / size)));
         }
         let ids = ranking[..k].to_vec();
@@ -85,17 +86,11 @@ impl Router {
     }
 
     fn scores(&self, logits: &[f64]) -> Vec<f64> {
-        let share = |x: f64| 1.0 / logits.iter().map(|other| (other - x).exp()).sum::<f64>();
-        let score = |&x: &f64| if self.score == Score::Softmax { share(x) } else { sigmoid(x) };
-        logits.iter().map(score).collect()
+        match self.score {
+            Score::Softmax => softmax(logits),
+            Score::Sigmoid => logits.iter().copied().map(sigmoid).collect(),
+        }
     }
-}
-
-/// All indices, from the greatest value down. The sort is stable, which settles ties.
-fn ranked(values: &[f64]) -> Vec<usize> {
-    let mut indices: Vec<usize> = (0..values.len()).collect();
-    indices.sort_by(|&a, &b| values[b].total_cmp(&values[a]));
-    indices
 }
 
 #[cfg(test)]
