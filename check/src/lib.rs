@@ -27,6 +27,8 @@
 mod cases;
 mod compare;
 mod delta;
+mod map;
+mod mixture;
 mod rig;
 mod run;
 mod twin;
@@ -35,6 +37,8 @@ mod values;
 pub use cases::{Case, cases, fused_step, network, step_input_widths};
 pub use compare::Wrong;
 pub use delta::{delta_shape, delta_weights};
+pub use map::{Map, MapShape, Side};
+pub use mixture::{Mixture, Sides, Sorted};
 pub use rig::{Rig, Room, TIMEOUT_US};
 pub use run::{Results, Schedule, Trace, slices};
 pub use twin::{Handle, Handles, Id, Ids, Port, Reference, Rows, Storage, Twin};

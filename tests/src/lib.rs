@@ -34,6 +34,7 @@ pub mod shapes;
 mod stand_in;
 mod target;
 mod token;
+pub mod twins;
 
 pub use bits::{assert_poisoned, assert_same_bits, assert_same_results};
 pub use deltastep_check::{DTYPES, POISON, Values};

@@ -11,3 +11,7 @@ mod rows;
 // With a state.
 mod grad_rho;
 mod recurrent;
+
+// Linear maps and experts.
+mod experts;
+mod linear;
