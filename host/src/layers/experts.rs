@@ -16,8 +16,8 @@ use super::gated::{Gated, GatedShape, Routes, names};
 use super::projection::{added_to, biased, matrix, project, vector_if};
 use super::{Frame, GatedWeights};
 use crate::{
-    Activation, Buffer, Builder, Compacted, Dtype, Error, Format, Gating, Matrix, Route, Router,
-    Vector,
+    Activation, Buffer, Builder, Compacted, Dtype, Error, Fault, Format, Gating, Matrix, Route,
+    Router, Vector,
 };
 
 /// One of the matrices in [`ExpertsWeights`].
@@ -46,7 +46,7 @@ pub enum ExpertsProjection {
 ///
 /// ```
 /// use deltastep::layers::{ExpertsShape, Frame};
-/// use deltastep::{Dtype, Error, Format, Router};
+/// use deltastep::{Dtype, Error, Fault, Format, Router};
 ///
 /// const BF16: Format = Format::Float(Dtype::Bf16);
 /// const QWEN: ExpertsShape =
@@ -231,6 +231,11 @@ impl Experts {
     pub const fn apply(&self, b: &mut Builder, x: Buffer, out: Buffer) {
         let (ExpertsShape { frame, experts, routes, .. }, w) = (self.shape, self.weights);
         let entry = frame.entry(w.input_norm);
+        // The last op sizes its inputs by `out`, and so would blame them.
+        if out.width() != frame.hidden() {
+            let (expected, actual) = (frame.hidden(), out.width());
+            b.fail("experts", Fault::Width { operand: "out", expected, actual });
+        }
 
         let logits = project(b, biased(entry.linear(w.router), w.logit_bias), x, experts);
         let shared = match self.shared {

@@ -105,7 +105,7 @@ fn a_buffer_of_another_width_is_refused() {
     let narrow_output = build(|b, x, out| {
         Experts::new(b, ExpertsShape::new(FRAME, 4, 2, 8, F32)).apply(b, x, out.slice(0, 16));
     });
-    assert_refused(narrow_output, &["16", "32"]);
+    assert_refused(narrow_output, &["`out` has 16", "needs 32"]);
 }
 
 #[test]
