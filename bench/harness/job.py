@@ -66,8 +66,6 @@ class Job:
     """The formula's settings, where it is the peer. The reference has none of them set."""
     batch: int = 1
     tokens: int = 1
-    tolerance: float = 3e-3
-    """Our relative L2 error. Rounding to bf16 alone gives 1.7e-3."""
 
     def all_peers(self) -> Mapping[str, Peer]:
         """Each peer under the name of its column."""

@@ -72,7 +72,6 @@ JOBS = [
         _X,
         {"norm": gains(SMALL_HIDDEN), "w": _UP, "up": _UP},
         axes=PRODUCTS,
-        tolerance=1e-2,
     ),
     Job(
         "linear-residual",

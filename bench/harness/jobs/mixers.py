@@ -215,7 +215,6 @@ class _Layer:
                 PEER: Peer(partial(apart, mixer.step_in_fla), _LAYER_AXES),
                 "the same, joined": Peer(together, _LAYER_AXES, self._join),
             },
-            tolerance=1e-2,
         )
 
     def _first_widths(self) -> dict[str, int]:
