@@ -60,7 +60,7 @@ impl Kernel for Underflow {
     }
 }
 
-fn run<K: Kernel<Params = Span<f32>>>(
+fn run<K: Kernel<Params = Span<f32>> + Sync>(
     kernel: K,
     seed: u64,
     output_len: u64,
