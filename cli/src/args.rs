@@ -4,7 +4,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::device::DeviceChoice;
+use crate::device::Choice;
 use crate::{doctor, latency, replay};
 
 /// Latency tests, replays and board checks for deltastep. Without a command, runs `latency`.
@@ -15,9 +15,8 @@ use crate::{doctor, latency, replay};
     after_help = "Exit status: 0 done, 1 a check failed, 2 bad input or no such device."
 )]
 struct Cli {
-    /// Where to run; auto takes the first GPU if there is one, else the CPU
-    #[arg(long, global = true, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
-    device: DeviceChoice,
+    #[command(flatten)]
+    choice: Choice,
 
     #[command(subcommand)]
     command: Option<Command>,
@@ -40,14 +39,14 @@ pub enum Command {
 }
 
 /// Reads the process's arguments. On `--help` or a mistake, prints and exits.
-pub fn parse() -> (DeviceChoice, Command) {
+pub fn parse() -> (Choice, Command) {
     let mut grammar = Cli::command();
     let matches = grammar.get_matches_mut();
     if let Some(message) = misplaced_option(&grammar, &matches) {
         grammar.error(ErrorKind::ArgumentConflict, message).exit();
     }
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    (cli.device, cli.command.unwrap_or(Command::Latency(cli.latency)))
+    (cli.choice, cli.command.unwrap_or(Command::Latency(cli.latency)))
 }
 
 /// Finds an option of the bare command in front of a subcommand, where it would have no effect.

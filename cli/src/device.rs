@@ -1,11 +1,73 @@
-//! The `--device` option.
+//! The `--device` and `--threads` options.
 
 use std::str::FromStr;
+use std::thread;
 
-use deltastep::Device;
+use clap::builder::RangedU64ValueParser;
+use deltastep::{Capacity, Device};
 
 use crate::console;
 use crate::failure::Failure;
+use crate::pool::Pool;
+
+// Where the user wants the work done. A doc comment here would become the command's help text.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Choice {
+    /// Where to run; auto takes the first GPU if there is one, else the CPU
+    #[arg(long, global = true, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
+    pub device: DeviceChoice,
+
+    /// Threads for work on the CPU [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = one_to(Capacity::MAX_THREADS))]
+    threads: Option<usize>,
+}
+
+/// Parses a count of at most `max`.
+pub fn one_to(max: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=max as u64)
+}
+
+/// A device, with the threads that work on it is shared among.
+pub struct Processor {
+    pub device: Device,
+    /// On a GPU, only the calling thread.
+    pub pool: Pool,
+}
+
+impl Choice {
+    /// Opens the device, for work that has at most `jobs` pieces to share among threads.
+    pub fn open(self, jobs: usize) -> Result<Processor, Failure> {
+        let device = self.device.open()?.device;
+        Ok(match device.gpu() {
+            Some(_) => Processor { device, pool: Pool::new(1) },
+            None => self.cpu(jobs),
+        })
+    }
+
+    /// The CPU, whichever device was asked for.
+    pub fn cpu(self, jobs: usize) -> Processor {
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        let threads = self.threads.unwrap_or_else(cores).min(jobs).min(Capacity::MAX_THREADS);
+        let pool = Pool::new(threads);
+        if pool.count() < threads {
+            console::note(format_args!("the system allows {} of {threads} threads", pool.count()));
+        }
+        Processor { device: Device::cpu(), pool }
+    }
+}
+
+impl Processor {
+    /// The CPU with the calling thread alone.
+    #[cfg(test)]
+    pub fn plain_cpu() -> Self {
+        Self { device: Device::cpu(), pool: Pool::new(1) }
+    }
+
+    /// `capacity`, with room for the threads.
+    pub fn fit(&self, capacity: Capacity) -> Capacity {
+        capacity.with_threads(self.pool.count())
+    }
+}
 
 /// The device that the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

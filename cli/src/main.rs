@@ -13,18 +13,19 @@ mod failure;
 mod latency;
 mod memory;
 mod output_file;
+mod pool;
 mod replay;
 mod selftest;
 
 use std::process::ExitCode;
 
 use args::Command;
-use device::DeviceChoice;
+use device::Choice;
 use failure::Failure;
 
 fn main() -> ExitCode {
-    let (device, command) = args::parse();
-    match run(device, &command) {
+    let (choice, command) = args::parse();
+    match run(choice, &command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             console::error(&failure);
@@ -33,11 +34,11 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(device: DeviceChoice, command: &Command) -> Result<(), Failure> {
+fn run(choice: Choice, command: &Command) -> Result<(), Failure> {
     match command {
-        Command::Latency(args) => latency::run(device, args),
-        Command::Replay(args) => replay::run(device, args),
-        Command::Selftest => selftest::run(device),
-        Command::Doctor(args) => doctor::run(device, args),
+        Command::Latency(args) => latency::run(choice, args),
+        Command::Replay(args) => replay::run(choice, args),
+        Command::Selftest => selftest::run(choice),
+        Command::Doctor(args) => doctor::run(choice.device, args),
     }
 }

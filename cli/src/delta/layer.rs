@@ -1,8 +1,9 @@
 //! A delta layer's shape and weights, and the way from them to a running step.
 
-use deltastep::{Capacity, DeltaShape, DeltaStep, Device};
+use deltastep::{Capacity, DeltaShape, DeltaStep};
 use deltastep_check::{Values, delta_weights};
 
+use crate::device::Processor;
 use crate::failure::Failure;
 
 /// A shape with weights that fit it, named as in [`deltastep::DeltaWeights`].
@@ -17,15 +18,18 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// Sets the layer up on `device`, with every slot at zero.
+    /// Sets the layer up on `processor`, with every slot at zero.
     pub fn start<'a>(
         &self,
-        device: &'a Device,
+        processor: &'a Processor,
         arena: &'a mut [u8],
         capacity: Capacity,
     ) -> Result<DeltaStep<'a>, Failure> {
         let optional = [&self.conv_weight, &self.conv_bias, &self.dt_bias, &self.gate_bias];
         let weights = delta_weights(&self.a_log, &self.norm_weight, optional);
-        Ok(DeltaStep::new(device, arena, self.shape, capacity, &weights)?)
+        let capacity = processor.fit(capacity);
+        let mut step = DeltaStep::new(&processor.device, arena, self.shape, capacity, &weights)?;
+        step.set_threads(Some(&processor.pool));
+        Ok(step)
     }
 }

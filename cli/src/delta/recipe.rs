@@ -6,6 +6,7 @@ use deltastep_reference::Rng;
 use deltastep_reference::delta::{Config, Inputs, Weights};
 
 use super::{Layer, Tokens};
+use crate::device::Processor;
 use crate::failure::Failure;
 use crate::memory;
 
@@ -53,8 +54,8 @@ impl Recipe {
     }
 
     /// The memory that the step needs, or the size that is out of range.
-    pub fn footprint(&self) -> Result<Footprint, Failure> {
-        Ok(delta_shape(&self.config).try_footprint(self.capacity())?)
+    pub fn footprint(&self, processor: &Processor) -> Result<Footprint, Failure> {
+        Ok(delta_shape(&self.config).try_footprint(processor.fit(self.capacity()))?)
     }
 
     /// Draws the weights.

@@ -1,11 +1,12 @@
 //! Seeded weights and inputs for a delta step, and the check of a device's results on them.
 
-use deltastep::{DeltaInputs, DeltaStep, Device, Dtype, Tensor};
-use deltastep_check::Values;
+use deltastep::{DeltaInputs, DeltaStep, Dtype, Tensor};
+use deltastep_check::{Values, delta_shape};
 use deltastep_reference::delta::{self as reference, State, Weights};
 use deltastep_reference::{Comparison, Digest, Mismatch, Rng};
 
 use super::{Layer, Recipe, Tokens};
+use crate::device::Processor;
 use crate::failure::Failure;
 use crate::memory;
 
@@ -42,7 +43,7 @@ impl Workload {
     /// Draws the weights and inputs.
     pub fn new(recipe: Recipe) -> Result<Self, Failure> {
         // Refuses sizes that are out of range before anything is allocated for them.
-        recipe.footprint()?;
+        delta_shape(&recipe.config).try_footprint(recipe.capacity())?;
         let mut rng = Rng::new(SEED);
         Ok(Self {
             layer: recipe.layer(&mut rng),
@@ -52,13 +53,13 @@ impl Workload {
         })
     }
 
-    /// Sets the layer up on `device`.
+    /// Sets the layer up on `processor`.
     pub fn start<'a>(
         &self,
-        device: &'a Device,
+        processor: &'a Processor,
         arena: &'a mut [u8],
     ) -> Result<DeltaStep<'a>, Failure> {
-        self.layer.start(device, arena, self.recipe.capacity())
+        self.layer.start(processor, arena, self.recipe.capacity())
     }
 
     /// The inputs of the step with this index.
@@ -171,9 +172,9 @@ mod tests {
         let config = Config::kda(2, 16);
         let [kda, bounded] = [config, config.with_lower_bound(-5.0)]
             .map(|config| Workload::new(Recipe::new(config)).unwrap());
-        let device = Device::cpu();
-        let mut arena = memory::arena(&device, kda.recipe.footprint().unwrap()).unwrap();
-        let mut step = kda.start(&device, &mut arena).unwrap();
+        let cpu = Processor::plain_cpu();
+        let mut arena = memory::arena(&cpu.device, kda.recipe.footprint(&cpu).unwrap()).unwrap();
+        let mut step = kda.start(&cpu, &mut arena).unwrap();
 
         assert!(kda.check(&mut step, 3).is_ok());
         assert!(matches!(bounded.check(&mut step, 3), Err(Failure::Check(_))));

@@ -4,12 +4,11 @@ mod measure;
 mod report;
 mod timings;
 
-use clap::builder::RangedU64ValueParser;
 use deltastep::{Capacity, DeltaShape, Dtype};
 use deltastep_reference::delta::Config;
 
 use crate::delta::{Recipe, Workload};
-use crate::device::DeviceChoice;
+use crate::device::{Choice, one_to};
 use crate::failure::Failure;
 use crate::{allocations, console, memory};
 use measure::Budget;
@@ -51,23 +50,20 @@ pub struct Args {
     json: bool,
 }
 
-fn one_to(max: usize) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=max as u64)
-}
-
 /// Runs the command.
-pub fn run(device: DeviceChoice, args: &Args) -> Result<(), Failure> {
-    let device = device.open()?.device;
+pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
+    let processor = choice.open(args.heads * args.batch)?;
+    let device = &processor.device;
     let recipe = Recipe::new(Config::kda(args.heads, args.head_dim))
         .with_activations(Dtype::Bf16)
         .with_batch(args.batch);
 
     // The arena comes first: where memory is short, that shows before any inputs are drawn.
-    let footprint = recipe.footprint()?;
-    let mut arena = memory::arena(&device, footprint)?;
+    let footprint = recipe.footprint(&processor)?;
+    let mut arena = memory::arena(device, footprint)?;
     let arena_bytes = arena.len();
     let workload = Workload::new(recipe)?;
-    let mut step = workload.start(&device, &mut arena)?;
+    let mut step = workload.start(&processor, &mut arena)?;
     if device.gpu().is_some() {
         step.set_sm_limit(args.sms)?;
     } else if args.sms.is_some() {
@@ -83,7 +79,8 @@ pub fn run(device: DeviceChoice, args: &Args) -> Result<(), Failure> {
 
     Report {
         args,
-        device: &device,
+        device,
+        threads: processor.pool.count(),
         accuracy,
         round_trips,
         device_times,

@@ -13,6 +13,7 @@ use crate::failure::Failure;
 pub struct Report<'a> {
     pub args: &'a Args,
     pub device: &'a Device,
+    pub threads: usize,
     pub accuracy: Accuracy,
     pub round_trips: RoundTrips,
     /// On a GPU only.
@@ -34,6 +35,9 @@ impl Report<'_> {
         let Accuracy { output_error, state_error, .. } = self.accuracy;
         let RoundTrips { steps, percentiles, allocations } = self.round_trips;
         field("device", self.device)?;
+        if self.device.gpu().is_none() {
+            field("threads", self.threads)?;
+        }
         field(
             "work",
             format!("KDA step, {heads} heads of {head_dim}, batch {batch}, bf16 in and out"),
@@ -63,6 +67,7 @@ impl Report<'_> {
         let host = self.round_trips.percentiles;
         let mut report = json!({
             "device": self.device.to_string(),
+            "threads": self.threads,
             "heads": self.args.heads,
             "head_dim": self.args.head_dim,
             "batch": self.args.batch,

@@ -5,10 +5,10 @@ mod case;
 
 use std::path::PathBuf;
 
-use deltastep::{Capacity, DeltaShape, Device, Error};
+use deltastep::{Capacity, DeltaShape, Error};
 use deltastep_reference::{Digest, check};
 
-use crate::device::DeviceChoice;
+use crate::device::{Choice, Processor};
 use crate::failure::Failure;
 use crate::output_file::OutputFile;
 use crate::{console, memory};
@@ -47,15 +47,15 @@ struct Results {
 }
 
 /// Runs the command.
-pub fn run(device: DeviceChoice, args: &Args) -> Result<(), Failure> {
+pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let in_case = |failure: Failure| failure.within(args.case.display());
     let case = Case::load(&args.case).map_err(in_case)?;
     let out = args.out.as_ref().map(|out| OutputFile::new(out, &args.case)).transpose()?;
-    let device = device.open()?.device;
+    let processor = choice.open(case.layer.shape.value_heads())?;
 
-    console::field("device", &device)?;
+    console::field("device", &processor.device)?;
     console::field("case", describe(&case))?;
-    let results = step_through(&case, &device).map_err(in_case)?;
+    let results = step_through(&case, &processor).map_err(in_case)?;
     console::field("digest", results.digest())?;
     // Before the comparison: results that miss the tolerance are the ones worth a look.
     if let Some(out) = out {
@@ -75,10 +75,11 @@ fn describe(case: &Case) -> String {
     format!("{op}, T = {t}, Hk = {hk}, H = {h}, K = {k}, V = {v}, W = {w}")
 }
 
-fn step_through(case: &Case, device: &Device) -> Result<Results, Failure> {
+fn step_through(case: &Case, processor: &Processor) -> Result<Results, Failure> {
     let shape = case.layer.shape;
-    let mut arena = memory::arena(device, shape.try_footprint(Capacity::ONE)?)?;
-    let mut step = case.layer.start(device, &mut arena, Capacity::ONE)?;
+    let footprint = shape.try_footprint(processor.fit(Capacity::ONE))?;
+    let mut arena = memory::arena(&processor.device, footprint)?;
+    let mut step = case.layer.start(processor, &mut arena, Capacity::ONE)?;
     step.write_state(SLOT, &case.state, &case.conv_state)?;
 
     let mut results = Results {

@@ -1,11 +1,11 @@
 //! The fused delta step's rows.
 
-use deltastep::Device;
 use deltastep::Dtype::{self, Bf16, F16, F32};
 use deltastep_reference::delta::{Config, Gate, Rule};
 
 use super::{Outcome, Row};
 use crate::delta::{Recipe, Workload};
+use crate::device::Processor;
 use crate::failure::Failure;
 use crate::memory;
 
@@ -54,15 +54,15 @@ pub fn rows() -> Vec<Row> {
     ];
     let row = |recipe: Recipe| Row {
         name: name(&recipe),
-        run: Box::new(move |device| run(recipe, device)),
+        run: Box::new(move |processor| run(recipe, processor)),
     };
     recipes.into_iter().map(row).collect()
 }
 
-fn run(recipe: Recipe, device: &Device) -> Result<Outcome, Failure> {
+fn run(recipe: Recipe, processor: &Processor) -> Result<Outcome, Failure> {
     let workload = Workload::new(recipe)?;
-    let mut arena = memory::arena(device, recipe.footprint()?)?;
-    let accuracy = workload.check(&mut workload.start(device, &mut arena)?, STEPS)?;
+    let mut arena = memory::arena(&processor.device, recipe.footprint(processor)?)?;
+    let accuracy = workload.check(&mut workload.start(processor, &mut arena)?, STEPS)?;
     Ok(Outcome { error: accuracy.output_error.max(accuracy.state_error), digest: accuracy.digest })
 }
 

@@ -5,11 +5,10 @@
 mod delta;
 mod programs;
 
-use deltastep::Device;
 use deltastep_reference::Digest;
 
 use crate::console;
-use crate::device::DeviceChoice;
+use crate::device::{Choice, Processor};
 use crate::failure::Failure;
 
 /// The rows of the step by itself, then those of programs.
@@ -22,7 +21,7 @@ struct Row {
 }
 
 /// Runs on a device, and fails unless the results match the reference.
-type Run = dyn Fn(&Device) -> Result<Outcome, Failure>;
+type Run = dyn Fn(&Processor) -> Result<Outcome, Failure>;
 
 /// Results that match the reference.
 struct Outcome {
@@ -32,25 +31,25 @@ struct Outcome {
 }
 
 /// Runs the command.
-pub fn run(device: DeviceChoice) -> Result<(), Failure> {
-    let device = device.open()?.device;
+pub fn run(choice: Choice) -> Result<(), Failure> {
+    let processor = choice.open(usize::MAX)?;
     let rows: Vec<Row> = TABLES.iter().flat_map(|rows| rows()).collect();
-    let cpu = device.gpu().map(|_| Device::cpu());
-    console::field("device", &device)?;
-    run_table(&rows, &device, cpu.as_ref(), console::line)
+    let cpu = processor.device.gpu().map(|_| choice.cpu(usize::MAX));
+    console::field("device", &processor.device)?;
+    run_table(&rows, &processor, cpu.as_ref(), console::line)
 }
 
 /// Runs every row, also after one has failed, since the pattern of failures points to the cause.
 fn run_table(
     rows: &[Row],
-    device: &Device,
-    cpu: Option<&Device>,
+    processor: &Processor,
+    cpu: Option<&Processor>,
     mut print: impl FnMut(String) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     print(format!("{:6}{:9}{:18}case", "", "error", "digest"))?;
     let mut failed = 0;
     for row in rows {
-        match run_row(row, device, cpu) {
+        match run_row(row, processor, cpu) {
             Ok(Outcome { error, digest }) => {
                 print(format!("ok    {error:<9.1e}{digest}  {}", row.name))?;
             }
@@ -68,8 +67,8 @@ fn run_table(
     print(format!("all {} cases match the f64 reference{and_bits}", rows.len()))
 }
 
-fn run_row(row: &Row, device: &Device, cpu: Option<&Device>) -> Result<Outcome, Failure> {
-    let outcome = (row.run)(device)?;
+fn run_row(row: &Row, processor: &Processor, cpu: Option<&Processor>) -> Result<Outcome, Failure> {
+    let outcome = (row.run)(processor)?;
     if let Some(cpu) = cpu {
         let cpu_digest = (row.run)(cpu).map_err(|failure| failure.within("on the CPU"))?.digest;
         if outcome.digest != cpu_digest {
@@ -91,7 +90,7 @@ mod tests {
     /// Matches the reference, but never with the same bits twice.
     fn drifting_row() -> Row {
         let digest = Cell::new(Digest::new());
-        let run = move |_: &Device| {
+        let run = move |_: &Processor| {
             let mut next = digest.get();
             next.update(&[1.0]);
             Ok(Outcome { error: 0.0, digest: digest.replace(next) })
@@ -101,14 +100,15 @@ mod tests {
 
     #[test]
     fn bits_that_differ_from_the_cpus_fail_the_whole_table() {
-        let device = Device::cpu();
-        assert!(run_row(&drifting_row(), &device, None).is_ok());
+        let processor = Processor::plain_cpu();
+        assert!(run_row(&drifting_row(), &processor, None).is_ok());
 
         let mut failed_rows = 0;
-        let result = run_table(&[drifting_row(), drifting_row()], &device, Some(&device), |line| {
-            failed_rows += usize::from(line.starts_with("FAIL"));
-            Ok(())
-        });
+        let result =
+            run_table(&[drifting_row(), drifting_row()], &processor, Some(&processor), |line| {
+                failed_rows += usize::from(line.starts_with("FAIL"));
+                Ok(())
+            });
         assert!(matches!(result, Err(Failure::Check(_))));
         assert_eq!(failed_rows, 2);
     }

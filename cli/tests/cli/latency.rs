@@ -26,9 +26,21 @@ fn the_json_has_what_scripts_rely_on() {
 
 #[test]
 fn the_counter_sees_the_set_up_allocate_and_the_steps_not() {
-    let report = run(&format!("latency --device cpu {SMALL} --steps 50 --json")).json();
+    let report = run(&format!("latency --device cpu {SMALL} --steps 50 --threads 2 --json")).json();
     assert!(report["setup_allocations"].as_u64().unwrap() > 0);
     assert_eq!(report["allocations"], 0);
+}
+
+#[test]
+fn it_takes_all_cores_or_the_threads_asked_for_but_no_more_than_there_are_heads() {
+    let threads = |options: &str| {
+        run(&format!("--device cpu --head-dim 4 --steps 1 --json {options}")).json()["threads"]
+            .take()
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert_eq!(threads("--heads 32"), cores.min(32));
+    assert_eq!(threads("--heads 32 --threads 3"), 3);
+    assert_eq!(threads("--heads 2 --threads 3"), 2);
 }
 
 #[test]
@@ -59,7 +71,7 @@ fn sms_on_the_cpu_gets_a_notice() {
 
 #[test]
 fn a_number_out_of_range_is_refused_with_its_option() {
-    for option in ["--steps", "--heads", "--head-dim", "--batch", "--sms"] {
+    for option in ["--steps", "--heads", "--head-dim", "--batch", "--sms", "--threads"] {
         for value in ["0", "4294967297", "99999999999999999999999", "1.5"] {
             run(&format!("latency {option} {value}")).exits(2).says(option);
         }
