@@ -117,6 +117,20 @@ impl LedgerView {
     }
 }
 
+/// What the host needs to mend a ledger.
+#[cfg(not(target_arch = "nvptx64"))]
+impl Ledger {
+    /// If a step failed but its last launch never came, the words that end that attempt. Left as it
+    /// is, the anchor would keep the next step from committing.
+    pub const fn settled(
+        words: [u64; Self::WORDS as usize],
+    ) -> Option<[u64; Self::WORDS as usize]> {
+        let (ledger, mut words) = (Self::from_words(words), words);
+        words[PROGRESS as usize] += MAX_SHARES as u64;
+        if ledger.anchor >> 1 > ledger.attempts() { Some(words) } else { None }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

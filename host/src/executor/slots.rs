@@ -111,6 +111,18 @@ impl Executor<'_> {
         self.clear(self.plan.ledgers.nth(slot, Plan::LEDGER_BYTES))
     }
 
+    /// Ends each attempt that has failed and has not had its last launch.
+    pub fn settle_ledgers(&mut self) -> Result<(), Error> {
+        for slot in 0..self.plan.capacity.slots {
+            let region = self.plan.ledgers.nth(slot, Plan::LEDGER_BYTES);
+            if let Some(words) = Ledger::settled(bytemuck::pod_read_unaligned(self.fetch(region)?))
+            {
+                self.put(region, |bytes| bytes.copy_from_slice(bytemuck::bytes_of(&words)))?;
+            }
+        }
+        Ok(())
+    }
+
     fn ledger(&mut self, slot: usize) -> Result<Ledger, Error> {
         self.check_slot(slot)?;
         let bytes = self.fetch(self.plan.ledgers.nth(slot, Plan::LEDGER_BYTES))?;

@@ -28,6 +28,10 @@ impl Program<'_> {
     ///
     /// [`Error::NeedsGpu`], [`Error::RowStride`], [`Error::Address`], or one with which
     /// [`Self::step_batch`] refuses its arguments. Nothing has been enqueued.
+    ///
+    /// Where a step takes several launches, [`Error::Driver`] may come between two of them. No slot
+    /// has stepped then. Once the stream is done, call [`Self::status`], which clears up after it.
+    /// Until then this gives the same error, and no graph of this program may be replayed.
     #[allow(unsafe_code)]
     pub unsafe fn enqueue<'s>(
         &mut self,
@@ -37,6 +41,7 @@ impl Program<'_> {
         inputs: &[DeviceTensor<'_>],
         outputs: &mut [DeviceTensorMut<'_>],
     ) -> Result<(), Error> {
+        self.interruption.map_or(Ok(()), Err)?;
         self.executor.check_batch(slots)?;
         let memory = self.executor.session.as_ref().ok_or(Error::NeedsGpu)?.addresses().memory;
         let extent = self.extent(slots, tokens)?;
@@ -62,10 +67,11 @@ impl Program<'_> {
             return Ok(());
         }
         let work = Work { nodes: &self.nodes, plan: &self.plan, bases, transfers: false };
-        self.executor.enqueue(stream.into(), slots, tokens, |launcher| {
+        let outcome = self.executor.enqueue(stream.into(), slots, tokens, |launcher| {
             // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
             unsafe { self.kernels.launch(launcher, &work) }
-        })
+        });
+        outcome.inspect_err(|error| self.note(error))
     }
 
     /// [`Self::step_batch`], which also measures the step on the device and so takes longer. Gives

@@ -57,6 +57,8 @@ pub struct Program<'a> {
     plan: ProgramPlan,
     ports: Ports,
     kernels: Kernels,
+    /// What cut a step of several launches short, until the ledgers have been settled.
+    interruption: Option<Error>,
 }
 
 impl<'a> Program<'a> {
@@ -85,7 +87,8 @@ impl<'a> Program<'a> {
         executor.clear(Region::first(plan.plan.extra.end()))?;
         Loader::run(&mut executor, &mut nodes, load)?;
 
-        let mut program = Self { executor, ports: Ports::new(&nodes), nodes, plan, kernels };
+        let ports = Ports::new(&nodes);
+        let mut program = Self { executor, ports, nodes, plan, kernels, interruption: None };
         program.write_instructions()?;
         program.launch(&[0], 1, false)?;
         program.reset(0)?;
@@ -212,11 +215,12 @@ impl<'a> Program<'a> {
             return Ok(());
         }
 
+        self.settle()?;
         let mailbox = self.executor.mailbox()?;
         for ((_, place), &input) in places(self.ports.inputs(), plan.inputs, extent).zip(inputs) {
             input.into().write(&mut mailbox[place.range()]);
         }
-        self.launch(slots, tokens, timed)?;
+        self.launch(slots, tokens, timed).inspect_err(|error| self.note(error))?;
         if self.executor.has_failed(plan.capacity.batch)? {
             return Err(Error::Stalled);
         }
@@ -226,6 +230,25 @@ impl<'a> Program<'a> {
             }
         }
         self.executor.verdict(slots)
+    }
+
+    /// Op by op, the driver may refuse a launch after an earlier one has failed a slot.
+    fn note(&mut self, error: &Error) {
+        if matches!(error, Error::Driver { .. })
+            && link::ops(&self.nodes).nth(1).is_some()
+            && !self.kernels.is_one_launch
+        {
+            self.interruption = Some(*error);
+        }
+    }
+
+    /// Keeps such a failure from falling on the slot's next step.
+    fn settle(&mut self) -> Result<(), Error> {
+        if self.interruption.is_some() {
+            self.executor.settle_ledgers()?;
+            self.interruption = None;
+        }
+        Ok(())
     }
 
     /// Runs a step over what the mailbox holds, and waits for it.

@@ -23,6 +23,7 @@ impl Program<'_> {
     ///
     /// [`Error::SlotOutOfRange`].
     pub fn status(&mut self, slot: usize) -> Result<SlotStatus, Error> {
+        self.settle()?;
         self.executor.status(slot)
     }
 
