@@ -23,6 +23,9 @@ impl Sample {
     /// What [`Self::on`] makes room for.
     pub const CAPACITY: Capacity = Capacity::new(3, 3).with_tokens(3);
 
+    /// Its ops, each of which reads what the one before it wrote.
+    pub const OPS: u64 = 6;
+
     /// With inputs and outputs of this type.
     pub fn new(dtype: Dtype) -> Self {
         Self(network().twin(dtype))
@@ -48,6 +51,13 @@ impl Sample {
 }
 
 impl Feed {
+    /// Puts `value` at the end of the last row that the first op reads.
+    #[must_use]
+    pub fn with_early(mut self, value: f32) -> Self {
+        *self.inputs[0].last_mut().unwrap() = value;
+        self
+    }
+
     /// Puts `value` at the end of the last row that only the last op reads.
     #[must_use]
     pub fn with_late(mut self, value: f32) -> Self {

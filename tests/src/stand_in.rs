@@ -39,6 +39,9 @@ impl StandIn {
         "cuEventElapsedTime",
     ];
 
+    /// A status that fails one launch, and leaves the context sound.
+    pub const OUT_OF_RESOURCES: i32 = 701;
+
     /// With all the symbols of the board's driver version.
     pub fn new(board: Board) -> Self {
         Self::without(board, &[])

@@ -15,3 +15,15 @@ mod recurrent;
 // Linear maps and experts.
 mod experts;
 mod linear;
+
+// Programs as such.
+mod calls;
+mod commit;
+mod digest;
+#[allow(unsafe_code)]
+mod enqueue;
+mod faults;
+mod launches;
+mod memory;
+mod random;
+mod slots;
