@@ -65,6 +65,8 @@ pub struct Report {
     pub last_blocks: u32,
     /// Whether the last launch was allowed to start before the one ahead had ended.
     pub last_started_early: bool,
+    /// A bit for each op's own entry point, in the order of their list, that was never launched.
+    pub unused_ops: u64,
 }
 
 #[unsafe(no_mangle)]

@@ -83,6 +83,7 @@ pub struct Driver {
     pub holds_launches: bool,
     pub last_blocks: u32,
     pub last_started_early: bool,
+    pub unused_ops: u64,
     is_initialised: bool,
     retains: usize,
     last_handle: usize,
@@ -101,6 +102,7 @@ impl Driver {
             holds_launches: false,
             last_blocks: 0,
             last_started_early: false,
+            unused_ops: (1 << deltastep_gpu::ops::ENTRIES.len()) - 1,
             is_initialised: false,
             retains: 0,
             last_handle: PRIMARY_CONTEXT,
@@ -154,6 +156,7 @@ impl Driver {
             violations: self.violations,
             last_blocks: self.last_blocks,
             last_started_early: self.last_started_early,
+            unused_ops: self.unused_ops,
         }
     }
 

@@ -146,6 +146,9 @@ impl Driver {
             "an early start of a kernel that does not wait for the one ahead",
         )?;
         (self.last_blocks, self.last_started_early) = (blocks, starts_early);
+        if let Kernel::Solo(place) = kernel {
+            self.unused_ops &= !(1 << place);
+        }
 
         let seed = self.calls.values().sum();
         let shape =

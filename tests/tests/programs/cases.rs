@@ -8,7 +8,8 @@ use std::env;
 use deltastep::{Device, Dtype, Error};
 use deltastep_check::{Case, DTYPES, Room, Schedule, Trace, Twin, cases, slices};
 use deltastep_reference::Rng;
-use deltastep_tests::{assert_poisoned, assert_same_bits, assert_same_results, test_on};
+use deltastep_stand_in::Board;
+use deltastep_tests::{StandIn, assert_poisoned, assert_same_bits, assert_same_results, test_on};
 
 test_on!([cpu, stand_in, gpu, older_images, op_by_op]:
     any_split_batch_and_block_count_gives_the_same_right_bits,
@@ -140,4 +141,17 @@ fn an_input_that_is_not_finite_fails_its_slot_alone(device: &Device) {
             }
         }
     });
+}
+
+/// So a new op cannot stay out of these tests, or out of `selftest`.
+#[test]
+fn every_op_has_a_case() {
+    let stand_in = StandIn::new(Board { cooperative_launch: false, ..Board::ORIN });
+    let device = stand_in.open().unwrap();
+    for twin in cases().iter().map(|case| case.twin(Dtype::F32)) {
+        // Set-up runs a step.
+        twin.start(&device, Schedule::new(twin.tokens()).capacity(), &mut Room::default()).unwrap();
+    }
+    let unused = stand_in.report().unused_ops;
+    assert_eq!(unused, 0, "no case launches the entry points {unused:#b}");
 }
