@@ -22,6 +22,12 @@ fn every_row_passes_on_the_cpu_with_a_digest_of_its_own() {
 }
 
 #[test]
+fn every_row_has_the_same_digest_on_one_thread_and_on_several() {
+    let [one, five] = [1, 5].map(|n| run(&format!("selftest --device cpu --threads {n}")).exits(0));
+    assert_eq!(digests(&one), digests(&five));
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn every_row_passes_on_the_gpu_with_the_digest_of_the_cpu() {
     let gpu = run("selftest --device cuda").exits(0);
