@@ -14,8 +14,8 @@ mod tasks;
 
 pub use batch::Batch;
 pub(crate) use context::{Context, Operands};
-pub(crate) use tasks::turns;
 pub use tasks::{Count, Share};
+pub(crate) use tasks::{Pairs, turns};
 
 use crate::simt::Work;
 

@@ -58,6 +58,37 @@ impl Iterator for Turns {
     }
 }
 
+/// Walks through (outer, inner) pairs in turns of a whole block's warps, without dividing.
+pub(crate) struct Pairs {
+    outer: u32,
+    inner: u32,
+    outers: u32,
+    inners: u32,
+    warps: u32,
+}
+
+impl Pairs {
+    /// The pairs that fall to one of `warps` warps. `inners` is not zero.
+    #[inline(always)]
+    pub fn new(outers: u32, inners: u32, warp: u32, warps: u32) -> Self {
+        Self { outer: 0, inner: warp, outers, inners, warps }
+    }
+}
+
+impl Iterator for Pairs {
+    type Item = (u32, u32);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(u32, u32)> {
+        while self.inner >= self.inners && self.outer < self.outers {
+            (self.outer, self.inner) = (self.outer + 1, self.inner - self.inners);
+        }
+        let pair = (self.outer, self.inner);
+        self.inner += self.warps;
+        if self.outer < self.outers { Some(pair) } else { None }
+    }
+}
+
 /// A number that tasks are divided by. A GPU has no integer divider, so this multiplies.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -3,9 +3,9 @@
 use core::ops::Range;
 
 use super::run::Run;
-use super::tiling::{Pairs, QUARTERS, Tiling, chunk_len, segment_passes};
+use super::tiling::{QUARTERS, Tiling, chunk_len, segment_passes};
 use super::{CHUNK, Linear, NORM_WEIGHT};
-use crate::op::Context;
+use crate::op::{Context, Pairs};
 use crate::ops::squares::{self, STRETCH};
 use crate::simt::{F32, Mask, PASS, Quad, Shared, lane};
 

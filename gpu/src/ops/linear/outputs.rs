@@ -3,9 +3,9 @@
 use core::ops::Range;
 
 use super::run::Run;
-use super::tiling::{Pairs, Tiling};
+use super::tiling::Tiling;
 use super::{BIAS, Linear, OUTPUT, RESIDUAL, TILE_ROWS, UP_BIAS};
-use crate::op::Context;
+use crate::op::{Context, Pairs};
 use crate::simt::{Loading, PASS, Quad};
 
 /// Sums that are read from shared memory at once.

@@ -7,9 +7,9 @@ use core::ops::Range;
 
 use super::layout::{CHUNK, Field, GROUP_BYTES, LANES, Layout, TILE_ROWS};
 use super::run::Run;
-use super::tiling::{Pairs, QUARTERS, Tiling, chunk_len, segment_len, segment_passes};
+use super::tiling::{QUARTERS, Tiling, chunk_len, segment_len, segment_passes};
 use super::{Linear, MATRIX, UP_MATRIX};
-use crate::op::Context;
+use crate::op::{Context, Pairs};
 use crate::simt::{Dtype, F32, Shared, Span, U32, lane};
 
 /// A lane's words of one segment: for each pass, `bits` words for each of its two rows.
