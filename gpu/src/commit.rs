@@ -27,6 +27,7 @@ const SHARE_BITS: u32 = 10;
 const PROGRESS: u32 = 0;
 const ANCHOR: u32 = 1;
 const FAILURES: u32 = 2;
+const FULL: u32 = 3;
 
 /// A slot's record of its steps. All zeros is a slot without any, whose bank 0 is committed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +37,8 @@ pub struct Ledger {
     /// The attempt after the last failed one, times two, plus the bank that it reads.
     anchor: u64,
     failures: u64,
+    /// The attempt after the last one that found a cache full.
+    full: u64,
 }
 
 impl Ledger {
@@ -48,6 +51,7 @@ impl Ledger {
             progress: words[PROGRESS as usize],
             anchor: words[ANCHOR as usize],
             failures: words[FAILURES as usize],
+            full: words[FULL as usize],
         }
     }
 
@@ -73,6 +77,11 @@ impl Ledger {
         self.failures != 0 && self.anchor >> 1 == self.attempts()
     }
 
+    /// Whether it did so because a cache was full.
+    pub const fn last_was_full(&self) -> bool {
+        self.last_failed() && self.full == self.attempts()
+    }
+
     #[inline(always)]
     const fn attempts(&self) -> u64 {
         self.progress >> SHARE_BITS
@@ -93,7 +102,7 @@ impl LedgerView {
     #[inline(always)]
     pub fn read(self) -> Ledger {
         let [progress, anchor] = self.0.get_pair(PROGRESS);
-        Ledger { progress, anchor, failures: 0 }
+        Ledger { progress, anchor, failures: 0, full: 0 }
     }
 
     /// Keeps the running step from committing. Only for a head that has not arrived yet.
@@ -104,6 +113,12 @@ impl LedgerView {
         if self.0.replace(ANCHOR, anchor) != anchor {
             self.0.add(FAILURES, 1);
         }
+    }
+
+    /// Notes that the running step finds a cache full. Only for a head that has not arrived yet.
+    #[inline(always)]
+    pub fn note_full(self) {
+        self.0.replace(FULL, self.read().attempts() + 1);
     }
 
     /// Ends the work of head `index` of `count`. The step commits if all of them were `sound`.

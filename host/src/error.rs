@@ -215,6 +215,22 @@ pub enum Error {
         failed: usize,
     },
 
+    /// An attention cache has no room for all tokens of a step. The slots that failed keep their
+    /// state and their rows of the output are not written. The rest of the batch has stepped.
+    #[error(
+        "the cache of slot {slot} holds {capacity} tokens and has no room for this step, so the slot \
+         keeps its state; reset it, or give the cache more room ({failed} failed in the batch)"
+    )]
+    #[non_exhaustive]
+    CacheFull {
+        /// The first slot in the batch that failed. The status of the others tells why they did.
+        slot: usize,
+        /// The positions in the program's smallest cache.
+        capacity: usize,
+        /// How many slots failed.
+        failed: usize,
+    },
+
     /// The GPU did not finish in time. The work goes on, and a late step still commits,
     /// though its output is lost. The slot's status tells how it ended.
     #[error("the GPU did not finish within {timeout_us} µs")]

@@ -2,9 +2,10 @@
 //!
 //! They use only addition, multiplication and fused multiply-add, which IEEE 754 defines to the
 //! bit, and they have no branches, so the four elements of a quad overlap in the pipeline. Each is
-//! within 4 units in the last place of a normal result, GELU within 8, and passes a NaN on.
+//! within 4 units in the last place of a normal result, GELU within 8, and passes a NaN on. The
+//! sine and cosine have a bound on their absolute error instead.
 
-use crate::simt::{F32, routine};
+use crate::simt::{F32, U32, routine};
 
 /// The polynomial with these coefficients, lowest power first, by Horner's rule.
 #[inline(always)]
@@ -163,6 +164,33 @@ pub fn gelu(x: F32) -> F32 {
 pub fn gelu_tanh(x: F32) -> F32 {
     const LINEAR: f64 = core::f64::consts::FRAC_2_SQRT_PI * core::f64::consts::SQRT_2;
     x * sigmoid(x * (x * x).mul_add((LINEAR * 0.044715) as f32, LINEAR as f32))
+}
+
+/// The sine and the cosine of `whole + rest`, in 2⁻³² of a turn, each to within 2e-7. The rest is at
+/// most 2²³.
+#[inline(always)]
+pub fn sin_cos(whole: U32, rest: F32) -> (F32, F32) {
+    const RADIANS: f32 = (core::f64::consts::TAU / (1u64 << 32) as f64) as f32;
+    const QUARTER: u32 = 1 << 30;
+    const SIGN: u32 = 1 << 31;
+    const SIN: [f32; 4] = [-1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0];
+    const COS: [f32; 6] =
+        [1.0, -1.0 / 2.0, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0, -1.0 / 3_628_800.0];
+
+    routine!({
+        // The top two bits now count the nearest quarter turn, and r is the way from there.
+        let shifted = whole + QUARTER / 2;
+        let offset = (shifted & (QUARTER - 1)) + (QUARTER / 2).wrapping_neg();
+        let r = offset.signed_to_f32().mul_add(RADIANS, rest * RADIANS);
+        let square = r * r;
+        let (sin, cos) =
+            ((square * r).mul_add(polynomial(square, SIN), r), polynomial(square, COS));
+        let is_even = (shifted & QUARTER).equals(0);
+        (
+            F32::from_bits(is_even.select(sin, cos).to_bits() + (shifted & SIGN)),
+            F32::from_bits(is_even.select(cos, sin).to_bits() + ((shifted + QUARTER) & SIGN)),
+        )
+    })
 }
 
 #[cfg(test)]

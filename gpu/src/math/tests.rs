@@ -70,6 +70,21 @@ fn softplus_neither_overflows_nor_loses_its_tail() {
 }
 
 #[test]
+fn sine_and_cosine_are_within_their_bound_all_the_way_round() {
+    for whole in (0..=u32::MAX).step_by(65_521).chain((0..8).map(|eighth| eighth << 29)) {
+        for rest in [-8_388_608.0, 0.25, 8_388_608.0] {
+            let (sin, cos) = sin_cos(whole.into(), rest.into());
+            let angle =
+                (f64::from(whole) + f64::from(rest)) * core::f64::consts::TAU / 4_294_967_296.0;
+            assert!((f64::from(sin.uniform()) - libm::sin(angle)).abs() <= 2e-7, "at {angle}");
+            assert!((f64::from(cos.uniform()) - libm::cos(angle)).abs() <= 2e-7, "at {angle}");
+        }
+    }
+    let (sin, cos) = sin_cos(0.into(), 0.0.into());
+    assert_eq!((sin.uniform(), cos.uniform()), (0.0, 1.0));
+}
+
+#[test]
 fn limits_are_exact() {
     assert_eq!([0.0, -88.0, f32::NEG_INFINITY].map(|x| at(exp_of_negative, x)), [1.0, 0.0, 0.0]);
     assert_eq!([-200.0, 0.0, 20.0].map(|x| at(sigmoid, x)), [0.0, 0.5, 1.0]);

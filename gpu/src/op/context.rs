@@ -116,6 +116,13 @@ impl Context<'_> {
         self.ledger(sequence).fail();
     }
 
+    /// Fails the step of a row's sequence, because its cache has no room for the tokens.
+    #[inline(always)]
+    pub fn fail_as_full(&self, row: u32) {
+        self.ledger(row / self.tokens().max(1)).note_full();
+        self.fail(row);
+    }
+
     /// Fails the step that a `route` belongs to. That is its `row`'s, unless the routes were sorted:
     /// then the operand `owners` has the row that each came from.
     #[inline(always)]

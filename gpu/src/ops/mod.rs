@@ -1,5 +1,6 @@
 //! The ops of a program. A new one takes a file here and a line in the list below.
 
+pub mod attention;
 pub mod experts;
 mod gating;
 pub mod linear;
@@ -45,6 +46,11 @@ registry::ops! {
         ExpertBias(experts::ExpertBias) = op_expert_bias,
         Activate(experts::Activate) = op_activate,
         Route(experts::Route) = op_route,
+
+        // Attention.
+        Rope(attention::Rope) = op_rope,
+        Attention(attention::Attention) = op_attention,
+        Merge(attention::Merge) = op_merge,
     }
 
     // These run only as the entry point that is named, in the image of the `grad` feature.

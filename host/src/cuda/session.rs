@@ -47,8 +47,8 @@ pub(crate) struct Session<'g> {
 impl<'g> Session<'g> {
     pub fn new(gpu: &'g Gpu, plan: &Plan) -> Result<Self, Error> {
         let driver = gpu.enter()?;
-        let (staging, mailbox_copy) = (plan.staging(), plan.extra.then(plan.inputs.end()));
-        let device_bytes = if gpu.maps_memory { plan.extra.end() } else { mailbox_copy.end() };
+        let (staging, mailbox_copy) = (plan.staging(), plan.caches.then(plan.inputs.end()));
+        let device_bytes = if gpu.maps_memory { plan.caches.end() } else { mailbox_copy.end() };
         let queue = Queue::new(gpu, device_bytes, staging.end())?;
         let mailbox_address = if gpu.maps_memory {
             // SAFETY: the memory was allocated as mapped.

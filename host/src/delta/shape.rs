@@ -235,6 +235,7 @@ impl DeltaShape {
             bank_bytes: 4 * layout.bank_len() as u64,
             scratch_bytes: 0,
             extra_bytes: 0,
+            cache_bytes: 0,
             input_bytes,
             output_bytes: batch * 4 * self.value_len() as u64,
             max_blocks: batch * layout.value_heads as u64,

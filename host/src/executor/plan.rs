@@ -39,6 +39,8 @@ pub struct Footprint {
     pub weights_bytes: u64,
     /// The part of `device_bytes` that a program's scratch buffers share.
     pub scratch_bytes: u64,
+    /// The part of `device_bytes` that holds the attention caches of all slots.
+    pub cache_bytes: u64,
 }
 
 /// A piece of an allocation.
@@ -90,6 +92,8 @@ pub(crate) struct Needs {
     pub scratch_bytes: u64,
     /// Device memory that it cuts up by itself.
     pub extra_bytes: u64,
+    /// Of all slots.
+    pub cache_bytes: u64,
     /// Of all inputs, each on a cache line of its own.
     pub input_bytes: u64,
     /// Of all outputs, likewise.
@@ -115,6 +119,8 @@ pub(crate) struct Plan {
     pub banks: Region,
     pub scratch: Region,
     pub extra: Region,
+    /// Last, as nothing has to clear them.
+    pub caches: Region,
 
     // The mailbox. What the device writes comes first, so that one copy can fetch it.
     pub receipts: Region,
@@ -144,6 +150,7 @@ impl Plan {
         let banks = weights.then(slots * 2 * needs.bank_bytes);
         let scratch = banks.then(needs.scratch_bytes);
         let extra = scratch.then(needs.extra_bytes);
+        let caches = extra.then(needs.cache_bytes);
 
         let blocks =
             if needs.max_blocks < MAX_BLOCKS as u64 { needs.max_blocks } else { MAX_BLOCKS as u64 };
@@ -156,7 +163,7 @@ impl Plan {
         let workspace_bytes = needs.workspace_bytes.next_multiple_of(ALIGN);
         let workspaces = marks.then(capacity.threads as u64 * workspace_bytes);
         let cpu_mailbox = workspaces.then(inputs.end());
-        let cpu_memory = cpu_mailbox.then(extra.end());
+        let cpu_memory = cpu_mailbox.then(caches.end());
         Self {
             capacity,
             bank_bytes: needs.bank_bytes,
@@ -165,6 +172,7 @@ impl Plan {
             banks,
             scratch,
             extra,
+            caches,
             receipts,
             failures,
             output,
@@ -196,11 +204,12 @@ impl Plan {
         Footprint {
             host_bytes: saturate(self.host_bytes()),
             cuda_host_bytes: saturate(self.cuda_host_bytes()),
-            device_bytes: self.extra.end(),
+            device_bytes: self.caches.end(),
             pinned_bytes: saturate(self.staging().end()),
             state_bytes: self.banks.bytes,
             weights_bytes: self.weights.bytes,
             scratch_bytes: self.scratch.bytes,
+            cache_bytes: self.caches.bytes,
         }
     }
 

@@ -11,10 +11,12 @@ use crate::Error;
 pub struct SlotStatus {
     /// Steps that committed.
     pub steps: u64,
-    /// Steps that met a value that was not finite, and left the state as it was.
+    /// Steps that met a value that was not finite, or a full cache, and left the state as it was.
     pub failures: u64,
     /// Whether the last step was one of those.
     pub last_step_failed: bool,
+    /// Whether the last step failed because a cache had no room for its tokens.
+    pub cache_was_full: bool,
 }
 
 impl Executor<'_> {
@@ -93,6 +95,7 @@ impl Executor<'_> {
             steps: ledger.steps(),
             failures: ledger.failures(),
             last_step_failed: ledger.last_failed(),
+            cache_was_full: ledger.last_was_full(),
         })
     }
 

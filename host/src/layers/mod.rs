@@ -5,6 +5,8 @@
 //! | [`Gdn`] | Qwen3.5 | 2 |
 //! | [`Kda`] | Kimi-Linear | 3 |
 //! | [`Mamba2`] | Mamba-2 | 4 |
+//! | [`Gqa`] | Llama, Qwen3.5 | 3, or 4 with room for several tokens or over 8 heads in a group |
+//! | [`Mla`] | Kimi-Linear | 5, or 6 with a query of low rank |
 //! | [`Mlp`] | Llama, Qwen | 1 |
 //! | [`Experts`] | Qwen3.5-MoE, Kimi-Linear, GPT-OSS | 4 for one row, 5 for more |
 //!
@@ -12,7 +14,7 @@
 //!
 //! 1. A shape names the sizes, the format of each matrix, and a [`Frame`]: the width of the input
 //!    and output, the RMSNorm before the layer and the residual around it.
-//! 2. `new` declares the weights, and `state` what a recurrent layer carries from token to token.
+//! 2. `new` declares the weights, and `state` or `cache` what a layer carries from token to token.
 //! 3. `apply` adds the ops. It may be called again, with another state, to share the weights.
 //! 4. `weights` gives the handles, each of which the [`Loader`](crate::Loader) must fill.
 //!
@@ -51,8 +53,10 @@ mod experts;
 mod frame;
 mod gated;
 mod gdn;
+mod gqa;
 mod kda;
 mod mamba2;
+mod mla;
 mod mlp;
 mod projection;
 
@@ -60,6 +64,8 @@ pub use experts::{Experts, ExpertsProjection, ExpertsShape, ExpertsWeights};
 pub use frame::Frame;
 pub use gated::GatedWeights;
 pub use gdn::{Gdn, GdnProjection, GdnShape, GdnWeights};
+pub use gqa::{Gqa, GqaProjection, GqaShape, GqaWeights};
 pub use kda::{Kda, KdaProjection, KdaShape, KdaWeights};
 pub use mamba2::{Mamba2, Mamba2Projection, Mamba2Shape, Mamba2State, Mamba2Weights};
+pub use mla::{Mla, MlaProjection, MlaShape, MlaWeights};
 pub use mlp::{Mlp, MlpProjection, MlpShape, MlpWeights};

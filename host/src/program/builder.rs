@@ -8,7 +8,8 @@ use deltastep_gpu::program::MAX_PORTS;
 use super::handles::Key;
 use super::node::{Content, Node, Role, Rows};
 use super::{
-    Buffer, Fault, Indices, Matrix, MatrixShape, State, StateShape, StepWeights, Taps, Vector,
+    Buffer, Cache, CacheShape, Fault, Indices, Matrix, MatrixShape, State, StateShape, StepWeights,
+    Taps, Vector,
 };
 use crate::executor::Region;
 use crate::{Capacity, DeltaShape, Dtype, Error};
@@ -46,9 +47,10 @@ pub struct Builder<'n> {
     pub(super) error: Option<Error>,
     pub(super) ops: usize,
     pub(super) stage: Stage,
-    /// The last piece of the weights, and of a bank.
+    /// The last piece of the weights, of a bank, and of the caches.
     pub(super) weights: Region,
     pub(super) bank: Region,
+    pub(super) caches: Region,
     ports: usize,
     stamp: u32,
 }
@@ -83,6 +85,7 @@ impl<'n> Builder<'n> {
             stage: Stage { number: 0, first_node: 0, ops: 0 },
             weights: Region::first(0),
             bank: Region::first(0),
+            caches: Region::first(0),
             ports: 0,
             stamp: hash(hash(0, caller.file().as_bytes()), &place.to_le_bytes()),
         }
@@ -173,11 +176,37 @@ impl<'n> Builder<'n> {
     /// A state, for exactly one op to step. A slot's states may take 8 GiB together.
     pub const fn state(&mut self, shape: StateShape) -> State {
         self.check("state", shape.check());
-        self.bank = self.bank.then(if self.has_failed() { 0 } else { 4 * shape.stored_len() });
+        let bytes = if self.has_failed() { 0 } else { 4 * shape.stored_len() };
+        State { key: self.banked("state", bytes), shape }
+    }
+
+    /// An attention cache, for exactly one op to append to. It takes two nodes.
+    pub const fn cache(&mut self, shape: CacheShape) -> Cache {
+        /// Beyond any device, and far from an overflow.
+        const MAX_BYTES: u64 = 1 << 48;
+
+        self.check("cache", shape.check());
+        let slot_bytes = if self.has_failed() { 0 } else { shape.slot_bytes() };
+        let bytes = slot_bytes.saturating_mul(self.capacity.slots as u64);
+        if bytes.saturating_add(self.caches.end()) > MAX_BYTES {
+            self.fail(
+                "cache",
+                Fault::Setting { what: "all caches together", must_be: "at most 256 TiB" },
+            );
+        } else {
+            self.caches = self.caches.then(bytes);
+        }
+        let content = Content::Cache { capacity: shape.capacity() };
+        let entries = self.push("cache", bytes, self.caches, content);
+        Cache { entries, len: self.banked("cache", 4), shape }
+    }
+
+    /// A piece of each bank.
+    const fn banked(&mut self, name: &'static str, bytes: u64) -> Key {
+        self.bank = self.bank.then(bytes);
         let len = crate::executor::saturate(self.bank.end() / 4);
-        self.check("state", Error::check_range("the size of all states", len, 0, Buffer::MAX_LEN));
-        let content = Content::State { is_stepped: false };
-        State { key: self.push("state", self.bank.bytes, self.bank, content), shape }
+        self.check(name, Error::check_range("the size of all states", len, 0, Buffer::MAX_LEN));
+        self.push(name, bytes, self.bank, Content::State { is_stepped: false })
     }
 
     pub(super) const fn rows(

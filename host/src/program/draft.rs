@@ -10,7 +10,7 @@ use deltastep_gpu::program::MAX_STAGE_OPS;
 use super::builder::Stage;
 use super::handles::Key;
 use super::node::{Access, Content, Op, Role, Rows, is_written};
-use super::{Buffer, Builder, Fault, Indices, State, StateShape, Vector};
+use super::{Buffer, Builder, Cache, Fault, Indices, State, StateShape, Vector};
 use crate::Error;
 use crate::executor::Region;
 
@@ -173,10 +173,32 @@ impl Draft<'_, '_> {
     /// The next operand is a state of this shape, which the op steps.
     pub const fn steps(&mut self, state: State, shape: StateShape) {
         self.recalls(state, shape);
+        self.claim(state.key);
+    }
+
+    /// The next two operands are a cache's length, of which the op reads the committed bank, and its
+    /// entries, which it may write.
+    pub const fn appends_to(&mut self, cache: Cache) {
+        self.uses("cache", cache.len);
+        if self.owns("cache", cache.entries) {
+            self.add("cache", Access { node: cache.entries.node, start: 0, end: 1, writes: true });
+        } else {
+            self.skips();
+        }
+    }
+
+    /// The next operand is a cache's length, which the op steps.
+    pub const fn extends(&mut self, cache: Cache) {
+        self.uses("cache", cache.len);
+        self.claim(cache.len);
+    }
+
+    /// Makes the op the one that writes the spare bank of an operand.
+    const fn claim(&mut self, key: Key) {
         if self.has_failed() {
             return;
         }
-        match &mut self.builder.nodes[state.key.node as usize].content {
+        match &mut self.builder.nodes[key.node as usize].content {
             Content::State { is_stepped } if !*is_stepped => *is_stepped = true,
             _ => self.fail(Fault::StateUse),
         }

@@ -104,6 +104,7 @@ impl Builder<'_> {
             bank_bytes: self.bank.end().next_multiple_of(ALIGN),
             scratch_bytes,
             extra_bytes: inbox.end(),
+            cache_bytes: self.caches.end(),
             input_bytes,
             output_bytes,
             max_blocks: MAX_SHARES as u64,

@@ -1,6 +1,6 @@
 //! What a builder hands out: small, copyable names for its buffers, weights and states.
 
-use super::{MatrixShape, Node, StateShape};
+use super::{CacheShape, MatrixShape, Node, StateShape};
 use crate::{DeltaShape, Error};
 
 /// Finds a node, and tells whether it is the one that the handle was made for.
@@ -58,6 +58,14 @@ impl Buffer {
             start: if fits { self.start.saturating_add(start) } else { usize::MAX },
             width,
             ..self
+        }
+    }
+
+    /// The elements that each of `heads` has, or `min` if that is more.
+    pub(super) const fn head_step(self, heads: usize, min: usize) -> usize {
+        match self.width.checked_div(heads) {
+            Some(step) if step > min => step,
+            _ => min,
         }
     }
 }
@@ -128,6 +136,24 @@ pub struct State {
 impl State {
     /// The shape that it was declared with.
     pub const fn shape(self) -> StateShape {
+        self.shape
+    }
+}
+
+/// What attention remembers of each earlier token, for each slot. It starts empty.
+///
+/// A step only appends to it, so it needs no second bank: its length alone commits with the states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cache {
+    pub(super) entries: Key,
+    /// A word in each bank.
+    pub(super) len: Key,
+    pub(super) shape: CacheShape,
+}
+
+impl Cache {
+    /// The shape that it was declared with.
+    pub const fn shape(self) -> CacheShape {
         self.shape
     }
 }

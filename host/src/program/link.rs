@@ -88,6 +88,7 @@ fn operand(nodes: &[Node], plan: &Plan, access: Access) -> Operand {
             let bytes = plan.banks.bytes - plan.bank_bytes + region.bytes;
             in_memory(plan.banks.part(region.offset, bytes), (plan.bank_bytes / 4) as u32)
         }
+        Content::Cache { .. } => in_memory(plan.caches.part(region.offset, region.bytes), 0),
         _ => in_memory(plan.weights.part(region.offset, region.bytes), 0),
     };
     let skipped = u64::from(access.start * whole.dtype.bytes());
@@ -102,6 +103,7 @@ fn in_memory(Region { offset, bytes }: Region, row_stride: u32) -> Operand {
 fn cost(nodes: &[Node], plan: &Plan, op: &Op) -> u64 {
     let rows = plan.capacity.rows() as u64;
     let routes = if let Settings::Linear(linear) = op.settings { linear.routes.get() } else { 1 };
+    let attends = matches!(op.settings, Settings::Attention(attention) if attention.attends);
     let bytes = op.operands.iter().flatten().map(|access| {
         let Node { region, content, .. } = &nodes[access.node as usize];
         match *content {
@@ -109,6 +111,10 @@ fn cost(nodes: &[Node], plan: &Plan, op: &Op) -> u64 {
                 region.bytes / u64::from(parts) * u64::from(parts).min(rows * u64::from(routes))
             }
             Content::State { .. } => 2 * region.bytes * plan.capacity.batch as u64,
+            // On average it is half full.
+            Content::Cache { .. } if attends => {
+                region.bytes / plan.capacity.slots as u64 / 2 * rows
+            }
             _ => 4 * rows * u64::from(access.end - access.start),
         }
     });

@@ -6,6 +6,8 @@
 //! - `kernels` launches them, over the `ports` of a call.
 
 mod builder;
+mod cache;
+mod cache_shape;
 mod draft;
 mod fault;
 mod footprint;
@@ -27,9 +29,10 @@ mod weights;
 use core::fmt;
 
 pub use builder::Builder;
+pub use cache_shape::CacheShape;
 use deltastep_gpu::program::Instruction;
 pub use fault::Fault;
-pub use handles::{Buffer, Indices, Matrix, State, StepWeights, Taps, Vector};
+pub use handles::{Buffer, Cache, Indices, Matrix, State, StepWeights, Taps, Vector};
 pub use node::Node;
 pub use ops::*;
 pub use state_shape::StateShape;
@@ -119,6 +122,7 @@ impl<'a> Program<'a> {
     /// - [`Error::NonFinite`]: an op met a NaN, an infinity, an overflow or an index out of range.
     ///   [`Self::failed_slots`] lists the slots. They keep all their states, and their outputs are not
     ///   written. The others have stepped.
+    /// - [`Error::CacheFull`]: likewise, if the first of them has no room in a cache.
     /// - [`Error::Stalled`]: no slot has stepped, and no output is written.
     pub fn step_batch(
         &mut self,
@@ -130,7 +134,7 @@ impl<'a> Program<'a> {
         self.round_trip(slots, tokens, inputs, outputs, false)
     }
 
-    /// The slots that met a bad value in the last step from host slices, in the order of its batch.
+    /// The slots that met a bad value or a full cache in the last step from host slices, in the order of its batch.
     pub fn failed_slots(&self) -> impl Iterator<Item = usize> {
         self.executor.failed_slots()
     }
@@ -229,7 +233,7 @@ impl<'a> Program<'a> {
                 self.executor.copy_sound_rows(slots.len(), place, output.bytes)?;
             }
         }
-        self.executor.verdict(slots)
+        self.executor.verdict(slots).or_else(|error| Err(self.explain(error)?))
     }
 
     /// Op by op, the driver may refuse a launch after an earlier one has failed a slot.

@@ -6,8 +6,8 @@ use deltastep_gpu::op::MAX_OPERANDS;
 use deltastep_gpu::ops::Settings;
 
 use super::handles::Key;
-use crate::Dtype;
 use crate::executor::Region;
+use crate::{Dtype, Rope};
 
 /// Room for one buffer, weight, state or op of a program. A [`Builder`](crate::Builder) borrows a
 /// slice of these.
@@ -15,7 +15,7 @@ use crate::executor::Region;
 pub struct Node {
     pub(super) key: Key,
     pub(super) name: &'static str,
-    /// Its piece of the weights, of a bank or of the scratch memory.
+    /// Its piece of the weights, of a bank, of the caches or of the scratch memory.
     pub(super) region: Region,
     pub(super) content: Content,
 }
@@ -45,6 +45,12 @@ pub(super) enum Content {
     State {
         is_stepped: bool,
     },
+    /// The entries of all slots.
+    Cache {
+        capacity: usize,
+    },
+    /// Weights that follow from the settings, and that nobody has to load.
+    Frequencies(Rope),
     Op(Op),
 }
 

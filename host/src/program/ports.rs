@@ -139,6 +139,6 @@ pub(super) fn places<'p>(
 /// The bases of a launch, with only that of the device memory at `memory` filled in.
 pub(super) fn bases(plan: &Plan, memory: u64) -> [simt::Tensor; BASES] {
     let mut bases = [simt::Tensor::EMPTY; BASES];
-    bases[MEMORY].bytes = Region::first(plan.extra.end()).span(memory);
+    bases[MEMORY].bytes = Region::first(plan.caches.end()).span(memory);
     bases
 }

@@ -6,7 +6,8 @@ use crate::executor::{Pieces, Region};
 use crate::{Error, SlotStatus};
 
 impl Program<'_> {
-    /// Starts a new sequence in a slot: all its states become zero, whatever they were.
+    /// Starts a new sequence in a slot: all its states become zero, whatever they were, and its
+    /// caches empty.
     ///
     /// # Errors
     ///

@@ -11,7 +11,8 @@
 //! integers n, in steps of its largest magnitude over 32,512, and adds step·(scale·Σ code·n +
 //! bias·Σ n). Those two sums are integers, and so exact in any order.
 //!
-//! With experts, a row has several routes, and each names its own W, U and biases.
+//! With experts, a row has several routes, and each names its own W, U and biases. Without ids, route
+//! h takes matrix h of the stack.
 //!
 //! # Work split
 //!
@@ -139,8 +140,9 @@ impl Op for Linear {
         if tasks.is_empty() || cx.has(IDS) {
             return;
         }
-        let (tiles, tile_bytes) = (Run::new(self, cx, tasks).tiles, self.layout.tile_bytes());
-        let start = u64::from(tiles.start) * u64::from(tile_bytes);
+        let (Run { tiles, expert, .. }, tile_bytes) =
+            (Run::new(self, cx, tasks), self.layout.tile_bytes());
+        let start = u64::from(expert * self.tiles.get() + tiles.start) * u64::from(tile_bytes);
         let bytes = u64::from(tiles.end - tiles.start) * u64::from(tile_bytes);
         let bytes = bytes.min((PREFETCH_BYTES >> (self.sides - 1)).into());
         cx.flat::<u8>(MATRIX).up_to(start, bytes).prefetch_among(warp, warps);

@@ -31,6 +31,8 @@ impl Run {
             let others = !(ids.equals(expert) & lane().less_than(routes)).bits();
             let start = u32::BITS - (others & ((1 << own) - 1)).leading_zeros();
             (first, routes) = (first + start, own + (others >> own).trailing_zeros() - start);
+        } else if op.experts > 1 {
+            (first, routes, expert) = (route, 1, op.routes.split(route).1);
         }
         let first_task = first * op.tiles.get();
         let next_task = tasks.end.min(first_task + routes * op.tiles.get());

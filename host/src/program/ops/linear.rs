@@ -6,16 +6,16 @@ use deltastep_gpu::ops::{self as kernel, Settings};
 use crate::program::draft::Draft;
 use crate::{Buffer, Builder, Indices, Matrix, Vector};
 
-/// An RMS norm of a linear map's inputs: x / √(mean(x²) + eps) · weight.
+/// An RMS norm of a linear map's inputs, or of each head in attention: x / √(mean(x²) + eps) · weight.
 #[derive(Clone, Copy, Debug)]
 pub struct Norm {
-    weight: Vector,
-    eps: f32,
-    shift: f32,
+    pub(super) weight: Vector,
+    pub(super) eps: f32,
+    pub(super) shift: f32,
 }
 
 impl Norm {
-    /// `weight` is as wide as the inputs, and `eps` is positive.
+    /// `weight` is as wide as what it norms, and `eps` is positive.
     pub const fn new(weight: Vector, eps: f32) -> Self {
         Self { weight, eps, shift: 0.0 }
     }
@@ -77,6 +77,7 @@ pub struct Linear {
     residual: Option<Buffer>,
     ids: Option<Indices>,
     owners: Option<Indices>,
+    is_by_head: bool,
 }
 
 impl Linear {
@@ -91,6 +92,7 @@ impl Linear {
             residual: None,
             ids: None,
             owners: None,
+            is_by_head: false,
         }
     }
 
@@ -133,6 +135,13 @@ impl Linear {
         Self { ids: Some(ids), ..self }
     }
 
+    /// Gives each head a matrix of its own, from a stack. The inputs are cut into an equal piece for
+    /// each, of which it takes the start. The output holds the heads side by side.
+    #[must_use]
+    pub const fn by_head(self) -> Self {
+        Self { is_by_head: true, ..self }
+    }
+
     /// For routes that were sorted: `owners` has the row that each came from, whose slot fails if the
     /// route does.
     #[must_use]
@@ -146,22 +155,24 @@ impl Builder<'_> {
     /// one by one through f32 buffers.
     pub const fn linear(&mut self, linear: Linear, x: Buffer, output: Buffer) {
         let (mut op, shape) = (self.begin("linear"), linear.matrix.shape);
-        let routes = if let Some(ids) = linear.ids { ids.width() } else { 1 };
+        let routes = if let Some(ids) = linear.ids { ids.width() } else { shape.experts() };
         let (inputs, width) = (shape.inputs(), routes.saturating_mul(shape.outputs()));
-        let (is_shared, biases) =
-            (x.width() == inputs, shape.experts().saturating_mul(shape.outputs()));
-        op.require(
-            linear.ids.is_some() || shape.experts() == 1,
-            "a stack",
-            "given the ids of experts",
-        );
+        let biases = shape.experts().saturating_mul(shape.outputs());
+        let route_step = if linear.is_by_head {
+            op.require(linear.ids.is_none(), "a map by head", "given no ids");
+            x.head_step(routes, inputs)
+        } else {
+            let has_ids = linear.ids.is_some();
+            op.require(has_ids || shape.experts() == 1, "a stack", "given the ids of experts");
+            if x.width() == inputs { 0 } else { inputs }
+        };
         op.require(
             linear.up.is_some() || linear.up_bias.is_none(),
             "an up bias",
             "given with gating",
         );
 
-        op.reads("x", x, if is_shared { inputs } else { routes.saturating_mul(inputs) });
+        op.reads("x", x, if route_step == 0 { inputs } else { routes.saturating_mul(route_step) });
         op.uses("matrix", linear.matrix.key);
         let (gating, sides) = if let Some((gating, up)) = linear.up {
             let its = up.shape;
@@ -204,7 +215,7 @@ impl Builder<'_> {
             layout,
             tiles: Count::new(layout.tiles()),
             routes: Count::new(routes as u32),
-            route_step: if is_shared { 0 } else { layout.inputs },
+            route_step: route_step as u32,
             experts: shape.experts() as u32,
             sides,
             room: kernel::linear::Linear::room(&layout, sides, max_routes),

@@ -17,3 +17,7 @@ pub use recurrent::*;
 // Experts.
 mod experts;
 pub use experts::{Activate, Compacted, ExpertBias, Route, Router};
+
+// Attention.
+mod attention;
+pub use attention::{Attention, AttentionOperands, Rope};

@@ -39,6 +39,7 @@ impl<'l, 'a> Loader<'l, 'a> {
         load: impl FnOnce(&mut Loader<'_, '_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut loader = Self { executor, nodes };
+        loader.frequencies()?;
         load(&mut loader)?;
         let is_missing = |node: &&Node| matches!(node.content, Content::Weights { parts, loaded } if loaded < parts);
         let missing = loader.nodes.iter().find(is_missing);
@@ -151,6 +152,16 @@ impl<'l, 'a> Loader<'l, 'a> {
         let tile = matrix.nth(rows.start / Self::TILE_ROWS, layout.tile_bytes().into());
         data.upload(self.executor, tile.offset, &piece.layout(), 1)?;
         self.note(stack.key, expert as u32, (rows.end == whole.outputs()).into())
+    }
+
+    fn frequencies(&mut self) -> Result<(), Error> {
+        for Node { region, content, .. } in self.nodes.iter() {
+            if let Content::Frequencies(rope) = content {
+                let region = self.executor.plan.weights.part(region.offset, region.bytes);
+                self.executor.put(region, |bytes| rope.write_frequencies(bytes))?;
+            }
+        }
+        Ok(())
     }
 
     fn matrices(

@@ -1,0 +1,175 @@
+//! Attention over a cache of fixed capacity, and the rotary embedding.
+//!
+//! A token at position p appends an entry of two parts to the cache, and attends to entries 0 to p:
+//!
+//! ```text
+//! q, k = rope(norm(q)), rope(norm(k))                  each step optional
+//! output = Σ softmax(scale·q·keyᵢ)·valueᵢ · σ(gate)    the gate optional
+//! ```
+//!
+//! An entry is k and then v. In the latent form it is k and then a part that is neither normed nor
+//! rotated; all of it is the key, and k alone the value.
+//!
+//! # Work split
+//!
+//! Positions are cut into splits of 128, and split i belongs to class i mod C, where C follows from
+//! the shape. A task is one class, for one token and a band of up to eight heads that share their
+//! entries. The block readies the queries (`prepare`). For each split of the class it then has three
+//! phases, while the L2 cache fetches the next split: the scores and their softmax (`scores`), and the
+//! weighted values (`values`). A second op joins the classes (`merge`).
+//!
+//! Classes keep the partial results few however long the context, and share the splits evenly. They
+//! are numbered with their bits reversed, so that any run of tasks has its share of the busy ones.
+//!
+//! With one token and one band, one task alone needs the new entry, and appends it. Otherwise an op
+//! ahead of this one appends them all.
+//!
+//! # Order of sums
+//!
+//! - A score: eight number i of the key goes to sum i mod 16. Each adds its products in rising order,
+//!   by fused multiply-add from zero, and a balanced tree joins them, neighbours first.
+//! - A split's values: position i goes to sum i mod 8, and those are made and joined likewise. Its
+//!   weights: position i goes to sum i mod 32.
+//! - A class takes its splits in rising order. Each time, what it has so far is scaled to the largest
+//!   score so far, and added to the split's sums by fused multiply-add.
+//! - The classes' values are added in rising order. Their weights are too in each four, and a
+//!   balanced tree joins those.
+
+mod entries;
+mod job;
+mod layout;
+mod merge;
+mod prepare;
+mod room;
+mod rope;
+mod scores;
+mod values;
+
+pub use layout::Layout;
+pub use merge::Merge;
+pub use rope::{MAX_POSITIONS, Rope};
+
+use crate::op::{Context, MAX_WARPS, Op};
+use entries::Entries;
+use job::Job;
+use room::Room;
+
+/// Also the first operand of [`Merge`].
+const LENGTH: u32 = 0;
+const ENTRIES: u32 = 1;
+const KEY: u32 = 2;
+const SECOND_PART: u32 = 3;
+const KEY_NORM: u32 = 4;
+const TURNS: u32 = 5;
+const QUERY: u32 = 6;
+const SECOND_QUERY: u32 = 7;
+const QUERY_NORM: u32 = 8;
+const SUMS: u32 = 9;
+const PEAKS: u32 = 10;
+
+/// The settings of an RMS norm over a head.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct HeadNorm {
+    /// Added to the mean square.
+    pub eps: f32,
+    /// Added to the weight.
+    pub shift: f32,
+}
+
+/// The op that appends to the cache, or the one that reads it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Attention {
+    /// The heads and the cache.
+    pub layout: Layout,
+    /// From one head's query to the next one's, for each of its two parts.
+    pub query_steps: [u32; 2],
+    /// Multiplies the scores.
+    pub scale: f32,
+    /// Counts if it has a weight.
+    pub query_norm: HeadNorm,
+    /// Likewise.
+    pub key_norm: HeadNorm,
+    /// False for the op that only appends.
+    pub attends: bool,
+}
+
+impl Attention {
+    pub(super) const fn shared_len(&self) -> u32 {
+        Room::len(&self.layout)
+    }
+
+    /// The tasks of a launch.
+    #[inline(always)]
+    fn tasks(&self, rows: u32) -> u32 {
+        let heads = rows * self.layout.kv_heads.get();
+        if self.attends {
+            (heads * self.layout.bands.get()) << self.layout.class_bits
+        } else {
+            heads
+        }
+    }
+
+    /// Whether the other of the two ops does all the work in this launch.
+    #[inline(always)]
+    fn is_idle(&self, cx: &Context) -> bool {
+        !self.attends && !self.layout.appends_ahead(cx.tokens())
+    }
+}
+
+impl Op for Attention {
+    const WARPS: u32 = MAX_WARPS;
+
+    fn blocks(&self, sequences: u32, tokens: u32) -> u32 {
+        self.tasks(sequences * tokens)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, cx: &Context, warp: u32, warps: u32) {
+        let tasks = cx.share.of(self.tasks(cx.rows()));
+        if tasks.is_empty() || self.is_idle(cx) {
+            return;
+        }
+        if warp == warps - 1 {
+            cx.flat::<u8>(KEY_NORM).prefetch();
+            cx.flat::<u8>(QUERY_NORM).prefetch();
+            cx.flat::<u8>(TURNS).prefetch();
+        }
+        let job = Job::new(self, cx, tasks);
+        if let Some(split) = job.first_split() {
+            Entries::of_split(&self.layout, &job, split).prefetch_among(warp, warps);
+        }
+    }
+
+    #[inline(always)]
+    fn run(&self, cx: &Context) {
+        let (layout, room) = (&self.layout, &Room::new(&self.layout, cx.shared));
+        let mut tasks = cx.share.of(self.tasks(cx.rows()));
+        while !tasks.is_empty() && !self.is_idle(cx) {
+            let job = &Job::new(self, cx, tasks.clone());
+            tasks.start = job.next_task;
+            let mut next = job.first_split();
+            if next.is_some() || job.appends {
+                prepare::stage(self, cx, job, room);
+                prepare::finish(self, cx, job, room);
+            }
+            while let Some(split) = next {
+                next = job.split_after(split);
+                let entries = Entries::of_split(layout, job, split);
+                for warp in cx.phase() {
+                    if let Some(next) = next {
+                        Entries::of_split(layout, job, next).prefetch_among(warp, cx.warps);
+                    }
+                    scores::multiply(layout, cx, job, room, entries, warp);
+                }
+                for warp in cx.phase() {
+                    scores::weigh(layout, cx, job, room, split, warp);
+                }
+                for warp in cx.phase() {
+                    values::add_up(layout, cx, job, room, split, entries, warp);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! How attention uses shared memory. Lengths count floats.
+
+use super::Layout;
+use super::layout::{BAND, SPLIT, TEAM};
+use crate::simt::{PASS, Shared};
+
+/// The most passes in a part of an entry.
+const MAX_PASSES: u32 = Layout::MAX_DIM / PASS;
+
+/// The areas of a fixed size come first.
+const SQUARES: u32 = 0;
+const RUNNING: u32 = SQUARES + (1 + BAND) * MAX_PASSES;
+const WEIGHTS: u32 = RUNNING + 3 * BAND;
+const QUERIES: u32 = WEIGHTS + BAND * SPLIT;
+
+/// What a class knows of each head, from one split to the next.
+#[derive(Clone, Copy)]
+pub(super) enum Running {
+    /// The largest score.
+    Peak,
+    /// The sum of the weights.
+    Total,
+    /// What brings earlier sums to the scale of the latest peak.
+    Rescale,
+}
+
+/// A vector is the new entry if its number is 0, and otherwise one of the band's queries.
+pub(super) struct Room {
+    shared: Shared,
+    depth: u32,
+    entry_len: u32,
+    staged: u32,
+}
+
+impl Room {
+    #[inline(always)]
+    pub const fn len(layout: &Layout) -> u32 {
+        staged_start(layout) + layout.entry_len() + band(layout) * layout.depth()
+    }
+
+    #[inline(always)]
+    pub fn new(layout: &Layout, shared: Shared) -> Self {
+        let (depth, entry_len) = (layout.depth(), layout.entry_len());
+        Self { shared, depth, entry_len, staged: staged_start(layout) }
+    }
+
+    /// A vector as it was loaded, times its norm's weight, and padded as an entry is.
+    #[inline(always)]
+    pub fn staged(&self, vector: u32) -> Shared {
+        match vector.checked_sub(1) {
+            None => self.shared.part(self.staged, self.entry_len),
+            Some(head) => {
+                self.shared.part(self.staged + self.entry_len + head * self.depth, self.depth)
+            }
+        }
+    }
+
+    /// The sum of squares of each pass of a vector's first part.
+    #[inline(always)]
+    pub fn squares(&self, vector: u32) -> Shared {
+        self.shared.part(SQUARES + vector * MAX_PASSES, MAX_PASSES)
+    }
+
+    /// A pass of a finished query: the first halves of its octets, and then the second, so that the
+    /// lanes that read them meet different banks.
+    #[inline(always)]
+    pub fn query(&self, head: u32, pass: u32) -> Shared {
+        self.shared.part(QUERIES + head * self.depth.next_multiple_of(PASS) + pass * PASS, PASS)
+    }
+
+    /// `[SPLIT, TEAM]`: a team's scores, and then their weights.
+    #[inline(always)]
+    pub fn weights(&self, team: u32) -> Shared {
+        self.shared.part(WEIGHTS + team * TEAM * SPLIT, TEAM * SPLIT)
+    }
+
+    /// One float for each head of the band.
+    #[inline(always)]
+    pub fn running(&self, what: Running) -> Shared {
+        self.shared.part(RUNNING + what as u32 * BAND, BAND)
+    }
+}
+
+/// The queries of the largest band.
+#[inline(always)]
+const fn band(layout: &Layout) -> u32 {
+    if layout.group.get() <= TEAM { TEAM } else { BAND }
+}
+
+#[inline(always)]
+const fn staged_start(layout: &Layout) -> u32 {
+    QUERIES + band(layout) * layout.depth().next_multiple_of(PASS)
+}

@@ -1,0 +1,106 @@
+//! A split's scores, and their weights in the softmax.
+
+use super::entries::{Entries, LOADS, join_all};
+use super::job::{Job, Split};
+use super::layout::{OCTET, SPLIT, TEAM};
+use super::room::{Room, Running};
+use super::{Layout, PEAKS};
+use crate::math::exp_of_negative;
+use crate::op::{Context, Pairs};
+use crate::ops::rows::largest;
+use crate::simt::{F32, Mask, PASS, Quad, WARP, each, lane};
+
+/// Lanes that share a position, with an octet each of a pass.
+const LANES: u32 = PASS / OCTET;
+
+/// Positions that a warp scores at once.
+const RUN: u32 = WARP / LANES * LOADS as u32;
+
+/// Leaves the scores in shared memory.
+#[inline(always)]
+pub(super) fn multiply(
+    layout: &Layout,
+    cx: &Context,
+    job: &Job,
+    room: &Room,
+    entries: Entries,
+    warp: u32,
+) {
+    let (own, passes) = (lane() & (LANES - 1), layout.depth().div_ceil(PASS));
+    for (team, run) in Pairs::new(job.teams(), entries.len.div_ceil(RUN), warp, cx.warps) {
+        let first = (lane() >> LANES.ilog2()) * LOADS as u32 + run * RUN;
+        let mut sums = [F32::splat(0.0); TEAM as usize * LOADS];
+        let mut next = entries.fetch(first, 1, own);
+        for pass in 0..passes {
+            let keys = entries.widen(&next);
+            if pass + 1 < passes {
+                next = entries.fetch(first, 1, own + (pass + 1) * LANES);
+            }
+            for head in 0..TEAM {
+                let query = room.query(team * TEAM + head, pass);
+                let (low, high) = (query.gather(own), query.gather(own + LANES));
+                for i in 0..LOADS {
+                    let sum = &mut sums[head as usize * LOADS + i];
+                    *sum = keys[i][1].dot(high, keys[i][0].dot(low, *sum));
+                }
+            }
+        }
+        join_all(&mut sums, [1, 2, 4, 8]);
+        room.weights(team).scatter((first + (own & 3)) * TEAM + (own >> 2), sums[0]);
+    }
+}
+
+/// Puts in each score's place its weight, exp(score − the largest so far in the class), and zeros
+/// after the last.
+#[inline(always)]
+pub(super) fn weigh(
+    layout: &Layout,
+    cx: &Context,
+    job: &Job,
+    room: &Room,
+    split: Split,
+    warp: u32,
+) {
+    const { assert!(SPLIT == PASS, "a head's scores are one quad") };
+    for head in cx.turns(0..job.teams() * TEAM, warp) {
+        let (place, column) = (room.weights(head / TEAM), lane() * TEAM + head % TEAM);
+        let (mut old_peak, mut total) = (F32::splat(f32::MIN), F32::splat(0.0));
+        if !split.is_first_of_class() {
+            old_peak = recall(room, Running::Peak, head);
+            total = recall(room, Running::Total, head);
+        }
+
+        let (mut scores, mut sound) = (Quad::default(), Mask::splat(true));
+        for i in 0..4 {
+            let is_used = (lane() + i * WARP).less_than(split.len);
+            let score = is_used.select(place.pick(column + i * WARP * TEAM), 0.0);
+            sound &= score.is_finite();
+            scores.0[i as usize] = is_used.select(score, f32::NEG_INFINITY);
+        }
+        let peak = old_peak.max(largest(scores)).uniform();
+        let (weights, rescale) =
+            (each!(exp_of_negative(scores - peak)), exp_of_negative(old_peak - peak));
+        for i in 0..4 {
+            place.scatter(column + i * WARP * TEAM, weights.0[i as usize]);
+        }
+        let sum = weights.dot(Quad::splat(1.0), F32::splat(0.0)).sum();
+        let total = total.mul_add(rescale, sum).uniform();
+
+        room.running(Running::Peak).set(head, peak);
+        room.running(Running::Total).set(head, total);
+        room.running(Running::Rescale).set(head, rescale.uniform());
+        if head < job.members {
+            let start = layout.peaks_start(job.row, job.kv_head, job.first_member + head);
+            let lines = cx.flat::<u32>(PEAKS).part(start, 2 * layout.line_len());
+            lines.set(split.class, peak.to_bits());
+            lines.set(layout.line_len() + split.class, total.to_bits());
+        }
+        cx.check(job.row, sound);
+    }
+}
+
+/// Only the lane that is about to write it reads it.
+#[inline(always)]
+fn recall(room: &Room, what: Running, head: u32) -> F32 {
+    room.running(what).part(head, 1).pick(lane()).of_lane(0.into())
+}
