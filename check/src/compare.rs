@@ -5,7 +5,7 @@ use std::fmt;
 use deltastep::{Dtype, bf16, f16};
 use deltastep_reference::{Comparison, Mismatch};
 
-use crate::{Reference, Trace, Twin, slices};
+use crate::{Id, Reference, Trace, Twin, slices};
 
 /// A result that is not the reference's.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +35,7 @@ impl Twin {
     ///
     /// The first result that misses the tolerance. For indices that is 0.
     pub fn compare(&self, trace: &Trace) -> Result<f64, Wrong> {
-        let (outputs, states) = (self.outputs(), self.states());
+        let (outputs, states) = (self.outputs(), self.carried());
         let of_outputs =
             outputs.iter().enumerate().map(|(i, it)| Tally::new("output", i, it.dtype));
         let of_states = (0..states.len()).map(|i| Tally::new("state", i, Dtype::F32));
@@ -50,7 +50,7 @@ impl Twin {
                 let launch = reference.launch(tokens.len(), &slices(&inputs));
                 expected.iter_mut().zip(launch).for_each(|(all, part)| all.extend(part));
             }
-            expected.extend(states.iter().map(|&state| reference.state(state).to_vec()));
+            expected.extend(states.iter().map(|&item| reference.state(Id::new(item)).to_vec()));
             let actual = results.outputs.iter().chain(&results.states);
             for ((tally, actual), expected) in tallies.iter_mut().zip(actual).zip(&expected) {
                 tally.add(actual, expected)?;

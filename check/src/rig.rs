@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use deltastep::{Capacity, Device, Error, Program, State, Tensor, TensorMut};
+use deltastep::{Cache, Capacity, Device, Error, Program, State, Tensor, TensorMut};
 
 use crate::twin::Kind;
 use crate::{Handles, Id, POISON, Twin, Values};
@@ -97,16 +97,33 @@ impl Rig<'_> {
         Ok(values)
     }
 
-    /// Reads all of them.
+    /// Reads all that a slot has in a cache.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::read_cache`].
+    pub fn cache(&mut self, slot: usize, cache: Id<Cache>) -> Result<Vec<f32>, Error> {
+        let cache = self.handles.get(cache);
+        let mut values = vec![POISON; self.cache_len(slot, cache)? * cache.shape().entry_len()];
+        self.read_cache(slot, cache, &mut values)?;
+        Ok(values)
+    }
+
+    /// Reads all states and caches.
     ///
     /// # Errors
     ///
     /// Those of [`Program::read_state`].
     pub fn states(&mut self, slot: usize) -> Result<Vec<Vec<f32>>, Error> {
-        self.twin.states().into_iter().map(|state| self.state(slot, state)).collect()
+        let twin = self.twin;
+        let read = |item: usize| match twin.items[item].kind {
+            Kind::Cache { .. } => self.cache(slot, Id::new(item)),
+            _ => self.state(slot, Id::new(item)),
+        };
+        twin.carried().into_iter().map(read).collect()
     }
 
-    /// Writes one.
+    /// Writes one state.
     ///
     /// # Errors
     ///
@@ -120,15 +137,18 @@ impl Rig<'_> {
         self.program.write_state(slot, self.handles.get(state), values)
     }
 
-    /// Resets a slot, and writes all of its states.
+    /// Resets a slot, and writes all of its states and caches.
     ///
     /// # Errors
     ///
     /// Those of [`Program::write_state`].
     pub fn restart(&mut self, slot: usize, states: &[Vec<f32>]) -> Result<(), Error> {
         self.program.reset(slot)?;
-        let mut states = self.twin.states().into_iter().zip(states);
-        states.try_for_each(|(state, values)| self.set_state(slot, state, values))
+        let mut states = self.twin.carried().into_iter().zip(states);
+        states.try_for_each(|(item, values)| match self.twin.items[item].kind {
+            Kind::Cache { .. } => self.program.write_cache(slot, self.handles.get(Id::new(item)), values),
+            _ => self.set_state(slot, Id::new(item), values),
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use deltastep::{Capacity, Device, Error};
 use deltastep_reference::{Digest, Rng};
 
 use crate::twin::{Kind, Role};
-use crate::{Rig, Room, Twin};
+use crate::{Rig, Room, Twin, Values};
 
 /// How seeded sequences are cut into launches.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,6 +99,11 @@ impl Twin {
         let draw = |(item, kind): (usize, &Kind)| match kind {
             Kind::State { len, start } => {
                 Some(self.rng(item, sequence, 0).uniform(*len, start.start, start.end))
+            }
+            Kind::Cache { shape, start_len } => {
+                let len = (start_len + sequence) * shape.entry_len();
+                let values = self.rng(item, sequence, 0).uniform(len, -2.0, 2.0);
+                Some(Values::new(&values, shape.dtype()).widened())
             }
             _ => None,
         };

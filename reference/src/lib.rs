@@ -29,6 +29,7 @@
 
 pub mod activation;
 pub mod affine;
+pub mod attention;
 mod compare;
 pub mod delta;
 mod differences;

@@ -1,5 +1,6 @@
 //! The catalogue: small seeded programs that cover every op, in one file for each family.
 
+mod attention;
 mod experts;
 #[cfg(feature = "grad")]
 mod grad_norm;
@@ -13,6 +14,7 @@ mod step;
 
 use deltastep::Dtype;
 use deltastep_reference::Rng;
+pub use attention::AttentionCase;
 pub use network::network;
 pub use step::{fused_step, step_input_widths};
 
@@ -25,6 +27,7 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     recurrent::cases,
     linear::cases,
     experts::cases,
+    attention::cases,
     network::cases,
     #[cfg(feature = "grad")]
     grad_norm::cases,

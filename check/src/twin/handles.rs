@@ -45,7 +45,7 @@ pub struct Id<T> {
 }
 
 impl<T> Id<T> {
-    pub(super) fn new(item: usize) -> Self {
+    pub(crate) fn new(item: usize) -> Self {
         Self { item, handle: PhantomData }
     }
 }

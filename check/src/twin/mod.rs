@@ -8,7 +8,7 @@ use std::any::Any;
 use std::ops::Range;
 
 use deltastep::{
-    Builder, Capacity, Dtype, Error, Footprint, Loader, Node, State, StateShape, Taps, Vector,
+    Builder, Cache, CacheShape, Capacity, Dtype, Error, Footprint, Loader, Node, State, StateShape, Taps, Vector,
 };
 use deltastep_reference::Rng;
 pub use handles::{Handle, Handles, Id, Ids, Rows};
@@ -52,6 +52,7 @@ pub(crate) enum Kind {
     Buffer { width: usize, dtype: Dtype, role: Role },
     Weight { values: Vec<f64>, load: Box<Load> },
     State { len: usize, start: Range<f32> },
+    Cache { shape: CacheShape, start_len: usize },
 }
 
 pub(crate) enum Role {
@@ -186,6 +187,13 @@ impl Twin {
         Id::new(self.item(Kind::State { len: shape.len(), start }, move |b| b.state(shape)))
     }
 
+    /// A cache, which counts among the states. The first seeded sequence starts with `start_len`
+    /// positions in it, and each other with one more than the last.
+    pub fn cache(&mut self, shape: CacheShape, start_len: usize) -> Id<Cache> {
+        self.loosen(unit(shape.dtype()));
+        Id::new(self.item(Kind::Cache { shape, start_len }, move |b| b.cache(shape)))
+    }
+
     /// Appends an op: how to `build` it, and how to `evaluate` one token of it in f64.
     pub fn op(
         &mut self,
@@ -250,7 +258,13 @@ impl Twin {
     /// The states, in the order of their declaration.
     pub fn states(&self) -> Vec<Id<State>> {
         let is_state = |&item: &usize| matches!(self.items[item].kind, Kind::State { .. });
-        (0..self.items.len()).filter(is_state).map(Id::new).collect()
+        self.carried().into_iter().filter(is_state).map(Id::new).collect()
+    }
+
+    /// The items that are states or caches.
+    pub(crate) fn carried(&self) -> Vec<usize> {
+        let is_carried = |&item: &usize| matches!(self.items[item].kind, Kind::State { .. } | Kind::Cache { .. });
+        (0..self.items.len()).filter(is_carried).collect()
     }
 
     /// The memory that the program takes.
@@ -316,6 +330,15 @@ impl Twin {
 impl Default for Twin {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// How far a value moves if the slightest difference tips its rounding.
+fn unit(dtype: Dtype) -> f64 {
+    match dtype {
+        Dtype::Bf16 => 1.0 / 256.0,
+        Dtype::F16 => 1.0 / 2048.0,
+        _ => 0.0,
     }
 }
 

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use deltastep::{Dtype, State};
+use deltastep::{Cache, Dtype, State};
 
-use super::{Id, Ids, Kind, Role, Rows, Twin, widened};
+use super::{Id, Ids, Kind, Role, Rows, Twin, unit, widened};
 use crate::rounded;
 
 /// What the reference of an op works on: one sequence's buffers and states, and the weights.
@@ -76,11 +76,16 @@ impl<'t> Reference<'t> {
         &mut self.memory[state.item]
     }
 
+    /// A cache, likewise, to append to.
+    pub fn cache(&mut self, cache: Id<Cache>) -> &mut Vec<f64> {
+        &mut self.memory[cache.item]
+    }
+
     /// A sequence that starts from these states.
     pub(crate) fn new(twin: &'t Twin, states: &[Vec<f32>]) -> Self {
         let mut memory = vec![Vec::new(); twin.items.len()];
-        for (state, values) in twin.states().iter().zip(states) {
-            memory[state.item] = widened(values);
+        for (item, values) in twin.carried().into_iter().zip(states) {
+            memory[item] = widened(values);
         }
         Self { twin, memory, tokens: 0..0, reads: RefCell::default() }
     }
@@ -117,8 +122,7 @@ impl<'t> Reference<'t> {
     pub(crate) fn tolerance(&self) -> f64 {
         let unit = |rows: &Rows| match self.twin.items[rows.item].kind {
             Kind::Buffer { role: Role::Input(_), .. } => 0.0,
-            Kind::Buffer { dtype: Dtype::Bf16, .. } => 1.0 / 256.0,
-            Kind::Buffer { dtype: Dtype::F16, .. } => 1.0 / 2048.0,
+            Kind::Buffer { dtype, .. } => unit(dtype),
             _ => 0.0,
         };
         self.reads.borrow().iter().map(unit).fold(self.twin.tolerance, f64::max)

@@ -16,6 +16,9 @@ mod recurrent;
 mod experts;
 mod linear;
 
+// Attention.
+mod attention;
+
 // Programs as such.
 mod calls;
 mod commit;
