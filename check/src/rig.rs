@@ -146,7 +146,9 @@ impl Rig<'_> {
         self.program.reset(slot)?;
         let mut states = self.twin.carried().into_iter().zip(states);
         states.try_for_each(|(item, values)| match self.twin.items[item].kind {
-            Kind::Cache { .. } => self.program.write_cache(slot, self.handles.get(Id::new(item)), values),
+            Kind::Cache { .. } => {
+                self.program.write_cache(slot, self.handles.get(Id::new(item)), values)
+            }
             _ => self.set_state(slot, Id::new(item), values),
         })
     }

@@ -1,6 +1,8 @@
 //! The rotary embedding, attention, and linear maps by head.
 
-use deltastep::{Attention, AttentionOperands, Cache, CacheShape, Dtype, Linear, Norm, Rope, Vector};
+use deltastep::{
+    Attention, AttentionOperands, Cache, CacheShape, Dtype, Linear, Norm, Rope, Vector,
+};
 use deltastep_reference::Rng;
 use deltastep_reference::activation::sigmoid;
 use deltastep_reference::attention::{self as exact, Llama3, attend};
@@ -23,15 +25,28 @@ pub fn cases() -> Vec<Case> {
         ("from an empty cache", AttentionCase { rope: Some(llama_rope), ..plain(3, 1, 64, 0) }),
         (
             "with Qwen's heads, norms and gate",
-            AttentionCase { rope: Some(QWEN_ROPE), has_norms: true, gate: Gate::InQuery, ..plain(4, 1, 256, 9) },
+            AttentionCase {
+                rope: Some(QWEN_ROPE),
+                has_norms: true,
+                gate: Gate::InQuery,
+                ..plain(4, 1, 256, 9)
+            },
         ),
         (
             "with odd heads, into a second split",
-            AttentionCase { rope: Some(odd_rope), has_norms: true, gate: Gate::Own, ..plain(2, 2, 13, 124) },
+            AttentionCase {
+                rope: Some(odd_rope),
+                has_norms: true,
+                gate: Gate::Own,
+                ..plain(2, 2, 13, 124)
+            },
         ),
         ("with eleven heads in a group", plain(11, 1, 6, 33)),
         ("with wide heads", AttentionCase { rope: Some(wide_rope), ..plain(1, 1, 300, 2) }),
-        ("over a latent", AttentionCase { shared_dim: Some(5), has_norms: true, ..plain(5, 1, 130, 7) }),
+        (
+            "over a latent",
+            AttentionCase { shared_dim: Some(5), has_norms: true, ..plain(5, 1, 130, 7) },
+        ),
     ];
     let attention = attention.map(|(name, case)| {
         Case::new(format!("attention {name}"), move |t, rng, dtype| {
@@ -126,7 +141,14 @@ impl AttentionCase {
             out: t.output(heads * dim, dtype),
         };
         t.op(
-            move |b, h| b.attention(self.settings(h, its), h.get(its.cache), self.inputs(h, its), h.get(its.out)),
+            move |b, h| {
+                b.attention(
+                    self.settings(h, its),
+                    h.get(its.cache),
+                    self.inputs(h, its),
+                    h.get(its.out),
+                )
+            },
             move |r| self.evaluate(r, its, dtype),
         );
         its.cache

@@ -12,9 +12,9 @@ mod recurrent;
 mod rows;
 mod step;
 
+pub use attention::AttentionCase;
 use deltastep::Dtype;
 use deltastep_reference::Rng;
-pub use attention::AttentionCase;
 pub use network::network;
 pub use step::{fused_step, step_input_widths};
 

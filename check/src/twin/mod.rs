@@ -8,7 +8,8 @@ use std::any::Any;
 use std::ops::Range;
 
 use deltastep::{
-    Builder, Cache, CacheShape, Capacity, Dtype, Error, Footprint, Loader, Node, State, StateShape, Taps, Vector,
+    Builder, Cache, CacheShape, Capacity, Dtype, Error, Footprint, Loader, Node, State, StateShape,
+    Taps, Vector,
 };
 use deltastep_reference::Rng;
 pub use handles::{Handle, Handles, Id, Ids, Rows};
@@ -263,7 +264,9 @@ impl Twin {
 
     /// The items that are states or caches.
     pub(crate) fn carried(&self) -> Vec<usize> {
-        let is_carried = |&item: &usize| matches!(self.items[item].kind, Kind::State { .. } | Kind::Cache { .. });
+        let is_carried = |&item: &usize| {
+            matches!(self.items[item].kind, Kind::State { .. } | Kind::Cache { .. })
+        };
         (0..self.items.len()).filter(is_carried).collect()
     }
 

@@ -144,7 +144,7 @@ pub struct Mla {
 
 impl Mla {
     /// The most nodes that `new`, `cache` and `apply` take together.
-    pub const NODES: usize = 26 + Attention::NODES;
+    pub const NODES: usize = 25 + Attention::NODES;
 
     /// Declares the weights.
     pub const fn new(b: &mut Builder, shape: MlaShape) -> Self {

@@ -1,11 +1,12 @@
 //! The barriers and the nodes that each layer takes, as its documentation states them.
 
 use deltastep::layers::{
-    Experts, ExpertsProjection, ExpertsShape, Frame, Gdn, GdnShape, Kda, KdaShape, Mamba2,
-    Mamba2Shape, Mlp, MlpProjection, MlpShape,
+    Experts, ExpertsProjection, ExpertsShape, Frame, Gdn, GdnShape, Gqa, GqaShape, Kda, KdaShape,
+    Mamba2, Mamba2Shape, Mla, MlaShape, Mlp, MlpProjection, MlpShape,
 };
-use deltastep::{Buffer, Builder, Capacity, Device, Dtype, Format, Node, Router};
+use deltastep::{Buffer, Builder, CacheShape, Capacity, Device, Dtype, Format, Node, Router};
 
+use crate::attention;
 use crate::recorded::{self, F32, GDN_STEP, KDA_STEP};
 use crate::subject::{NODES, Subject};
 
@@ -22,6 +23,9 @@ fn the_norm_the_residual_and_a_shared_expert_take_no_barrier() {
         (recorded::gdn(), [2, 2]),
         (recorded::kda(), [3, 3]),
         (recorded::mamba2(), [4, 4]),
+        (attention::qwen(), [3, 4]),
+        (attention::latent(), [5, 5]),
+        (attention::low_rank_latent(), [6, 6]),
         (recorded::mlp(), [1, 1]),
         (recorded::qwen_experts(), [4, 5]),
         (recorded::kimi_experts(), [4, 5]),
@@ -85,6 +89,19 @@ fn a_layer_with_every_option_takes_exactly_its_nodes() {
         let state = layer.state(b);
         layer.apply(b, state, x, out);
     });
+    let gqa = nodes(|b, frame, x, out| {
+        let shape = GqaShape::new(frame, 2, CacheShape::new(1, 8, 4, Dtype::F16), F32);
+        let layer = Gqa::new(b, attention::qwen_options(shape).with_biases());
+        let cache = layer.cache(b);
+        layer.apply(b, cache, x, out);
+    });
+    let mla = nodes(|b, frame, x, out| {
+        let shape = MlaShape::new(frame, 2, 3, 4, CacheShape::latent(5, 6, 7, Dtype::F16), F32);
+        let layer = Mla::new(b, shape.with_query_rank(8).with_biases());
+        let cache = layer.cache(b);
+        layer.apply(b, cache, x, out);
+    });
+    assert_eq!([gqa, mla], [Gqa::NODES, Mla::NODES]);
     assert_eq!(
         [mlp, experts, mamba2, gdn, kda],
         [Mlp::NODES, Experts::NODES, Mamba2::NODES, Gdn::NODES, Kda::NODES]

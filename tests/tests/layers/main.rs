@@ -3,6 +3,7 @@
 //! A [`Checkpoint`](checkpoint::Checkpoint) holds named tensors, a [`Subject`](subject::Subject) is
 //! a layer with its checkpoint, and [`recorded`] has one for each file in `fixtures/layers`.
 
+mod attention;
 mod bits;
 mod checkpoint;
 mod costs;

@@ -7,6 +7,7 @@ use deltastep::layers::{
 };
 use deltastep::{DeltaShape, DeltaWeights, Dtype, Error, Format, GateUp, Gating, Loader, Router};
 
+use crate::attention;
 use crate::checkpoint::Checkpoint;
 use crate::subject::Subject;
 
@@ -24,23 +25,26 @@ macro_rules! fixture {
         Checkpoint::read(include_bytes!(concat!("../../fixtures/layers/", $name, ".safetensors")))
     };
 }
+pub(crate) use fixture;
 
 /// Every recorded layer.
 pub fn all() -> Vec<Subject> {
     let odd_sizes = [gelu_mlp(), kimi_experts(), gpt_oss_experts()];
-    quantizable().into_iter().chain(odd_sizes).collect()
+    let odd_attention = [attention::qwen_next(), attention::llama(), attention::low_rank_latent()];
+    quantizable().into_iter().chain(odd_sizes).chain(odd_attention).collect()
 }
 
 /// Those whose matrices all have whole groups of 32 inputs.
 pub fn quantizable() -> Vec<Subject> {
-    vec![gdn(), kda(), mamba2(), mlp(), qwen_experts(), qwen_experts_one_by_one()]
+    let mixers = [gdn(), kda(), mamba2(), attention::qwen(), attention::latent()];
+    mixers.into_iter().chain([mlp(), qwen_experts(), qwen_experts_one_by_one()]).collect()
 }
 
-const fn frame(hidden: usize) -> Frame {
+pub const fn frame(hidden: usize) -> Frame {
     Frame::new(hidden).with_norm(INPUT_NORM_EPS).with_residual()
 }
 
-const fn qwen_frame(hidden: usize) -> Frame {
+pub const fn qwen_frame(hidden: usize) -> Frame {
     frame(hidden).with_shifted_norm(INPUT_NORM_EPS)
 }
 

@@ -1,7 +1,8 @@
 //! The cache as memory: its size, what lies beyond its end, and the host's way to it.
 
 use deltastep::{
-    Attention, AttentionOperands, Builder, CacheShape, Capacity, Device, Dtype, Error, Node, Program,
+    Attention, AttentionOperands, Builder, CacheShape, Capacity, Device, Dtype, Error, Node,
+    Program,
 };
 use deltastep_check::Room;
 use deltastep_tests::test_on;

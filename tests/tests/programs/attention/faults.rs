@@ -3,8 +3,8 @@
 use deltastep::Dtype::F32;
 use deltastep::layers::{Frame, Gqa, GqaShape, Mla, MlaShape};
 use deltastep::{
-    Attention, AttentionOperands, Buffer, Builder, CacheShape, Capacity, Dtype, Error, Format, Linear,
-    MatrixShape, Node, Norm, Rope,
+    Attention, AttentionOperands, Buffer, Builder, CacheShape, Capacity, Dtype, Error, Format,
+    Linear, MatrixShape, Node, Norm, Rope,
 };
 
 const SHAPE: CacheShape = CacheShape::new(2, 4, 16, F32);
@@ -33,10 +33,19 @@ fn attend(b: &mut Builder<'_>, attention: Attention, shape: CacheShape, x: Buffe
 fn a_cache_outside_its_limits() {
     for (shape, message) in [
         (CacheShape::new(0, 4, 16, F32), "the number of KV heads is 0, but must be from 1 to 1024"),
-        (CacheShape::new(2, 1025, 16, F32), "the size of a head is 1025, but must be from 1 to 1024"),
-        (CacheShape::new(2, 4, 0, F32), "the cache's capacity is 0, but must be from 1 to 16777216"),
+        (
+            CacheShape::new(2, 1025, 16, F32),
+            "the size of a head is 1025, but must be from 1 to 1024",
+        ),
+        (
+            CacheShape::new(2, 4, 0, F32),
+            "the cache's capacity is 0, but must be from 1 to 16777216",
+        ),
         (CacheShape::new(2, 4, 16, Dtype::U32), "the cache's type must be F32, Bf16 or F16"),
-        (CacheShape::latent(1000, 25, 16, F32), "the shared part's size is 25, but must be from 1 to 24"),
+        (
+            CacheShape::latent(1000, 25, 16, F32),
+            "the shared part's size is 25, but must be from 1 to 24",
+        ),
         (CacheShape::new(1024, 1024, 1 << 24, F32), "all caches together must be at most 256 TiB"),
         (LATENT, "the cache must be of keys and values"),
     ] {
@@ -73,12 +82,14 @@ fn an_operand_of_the_wrong_width() {
         let cache = b.cache(SHAPE);
         b.attention(TWO_HEADS, cache, AttentionOperands::new(x, x, x).with_gate_in_query(), y);
     });
-    for (width, message) in
-        [(4, "`q_shared` has 4 elements, but needs 6"), (7, "`q_shared` has 7 elements, but needs 6")]
-    {
+    for (width, message) in [
+        (4, "`q_shared` has 4 elements, but needs 6"),
+        (7, "`q_shared` has 7 elements, but needs 6"),
+    ] {
         assert_fault(message, |b, x, y| {
             let cache = b.cache(LATENT);
-            let operands = AttentionOperands::latent(x, x.slice(0, width), x.slice(0, 4), x.slice(0, 3));
+            let operands =
+                AttentionOperands::latent(x, x.slice(0, width), x.slice(0, 4), x.slice(0, 3));
             b.attention(TWO_HEADS, cache, operands, y);
         });
     }

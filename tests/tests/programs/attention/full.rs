@@ -18,7 +18,8 @@ fn a_step_that_does_not_fit_fails_its_slot_alone_and_whole(device: &Device) {
     let mut rig = twin.start(device, Capacity::new(2, 2).with_tokens(3), room).unwrap();
     means(&mut rig, &[1], &[1.0, 2.0, 3.0]).unwrap();
 
-    let (outcome, outputs) = rig.attempt(&[0, 1], 2, &[&[0.0; 4], &[0.0; 4], &[2.0, 4.0, 9.0, 9.0]]);
+    let (outcome, outputs) =
+        rig.attempt(&[0, 1], 2, &[&[0.0; 4], &[0.0; 4], &[2.0, 4.0, 9.0, 9.0]]);
     assert!(matches!(outcome, Err(Error::CacheFull { slot: 1, capacity: 4, failed: 1, .. })));
     assert!(outcome.unwrap_err().to_string().starts_with("the cache of slot 1 holds 4 tokens"));
     assert!(rig.failed_slots().eq([1]));
@@ -47,7 +48,8 @@ fn a_graph_stops_at_a_full_cache(target: &Target) {
     let ((twin, cache), room) = (scalar(3, Dtype::F16), &mut Room::default());
     let caller = Caller::new(target.driver());
     let mut rig = twin.start(target, Capacity::ONE, room).unwrap();
-    let [x, out] = [5.0, 0.0].map(|it| DeviceRows::new(&caller, &Values::new(&[it], Dtype::F32), 1, Placement::DENSE));
+    let [x, out] = [5.0, 0.0]
+        .map(|it| DeviceRows::new(&caller, &Values::new(&[it], Dtype::F32), 1, Placement::DENSE));
     let graph = caller.capture(|| {
         let inputs = [x.input(), x.input(), x.input()];
         // SAFETY: the graph goes before all that it uses, and each replay is waited for.

@@ -13,11 +13,17 @@ use deltastep_check::{Id, Rig, Twin};
 fn scalar(capacity: usize, dtype: Dtype) -> (Twin, Id<Cache>) {
     let mut t = Twin::new();
     let inputs = [(); 3].map(|()| t.input(1, Dtype::F32));
-    let (cache, out) = (t.cache(CacheShape::new(1, 1, capacity, dtype), 0), t.output(1, Dtype::F32));
+    let (cache, out) =
+        (t.cache(CacheShape::new(1, 1, capacity, dtype), 0), t.output(1, Dtype::F32));
     t.op(
         move |b, h| {
             let [q, k, v] = inputs.map(|input| h.get(input));
-            b.attention(Attention::new(1), h.get(cache), AttentionOperands::new(q, k, v), h.get(out));
+            b.attention(
+                Attention::new(1),
+                h.get(cache),
+                AttentionOperands::new(q, k, v),
+                h.get(out),
+            );
         },
         |_| (),
     );

@@ -34,7 +34,11 @@ fn a_long_context_has_the_same_right_bits_for_any_capacity_blocks_and_split(devi
         let one_by_one = Schedule::split(vec![1, 1]);
         assert_same_results(&roomy.run(device, &one_by_one.with_blocks(7)).unwrap(), &first, len);
         if device.gpu().is_some() {
-            assert_same_results(&tight.run(&Device::cpu(), &Schedule::new(2)).unwrap(), &first, len);
+            assert_same_results(
+                &tight.run(&Device::cpu(), &Schedule::new(2)).unwrap(),
+                &first,
+                len,
+            );
         }
     }
 }
