@@ -43,7 +43,7 @@ fn a_written_cache_is_rounded_and_continued(device: &Device) {
 
     assert_eq!(means(&mut rig, &[1], &[5.0]).unwrap(), [3.0]);
     assert_eq!(rig.cache(1, id).unwrap(), [3.0, 1.0, 0.0, 5.0]);
-    assert_eq!(rig.cache(0, id).unwrap(), []);
+    assert_eq!(rig.cache_len(0, cache).unwrap(), 0);
 }
 
 /// Attention of `x` over itself.

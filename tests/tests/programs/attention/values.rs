@@ -3,6 +3,7 @@
 use deltastep::{CacheShape, Capacity, Device, Dtype, Error, Rope};
 use deltastep_check::{AttentionCase, Room, Schedule, Twin};
 use deltastep_reference::Rng;
+use deltastep_tests::twins::assert_right;
 use deltastep_tests::{assert_same_results, test_on};
 
 use super::scalar;
@@ -29,17 +30,9 @@ fn a_long_context_has_the_same_right_bits_for_any_capacity_blocks_and_split(devi
             twin
         };
         let (tight, roomy) = (twin(len + 2), twin(3 * len));
-        let first = tight.run(device, &Schedule::new(2)).unwrap();
-        tight.compare(&first).unwrap_or_else(|wrong| panic!("{wrong}, after {len}"));
-        let one_by_one = Schedule::split(vec![1, 1]);
-        assert_same_results(&roomy.run(device, &one_by_one.with_blocks(7)).unwrap(), &first, len);
-        if device.gpu().is_some() {
-            assert_same_results(
-                &tight.run(&Device::cpu(), &Schedule::new(2)).unwrap(),
-                &first,
-                len,
-            );
-        }
+        let first = assert_right(&tight, device, &Schedule::new(2), &format!("after {len}"));
+        let one_by_one = Schedule::split(vec![1, 1]).with_blocks(7);
+        assert_same_results(&roomy.run(device, &one_by_one).unwrap(), &first, len);
     }
 }
 
