@@ -81,7 +81,8 @@ impl Model<'_> {
     ///
     /// - [`Error::TokenOutOfRange`], or [`Error::NotInModel`] for a policy and for what the options
     ///   left out: nothing has run.
-    /// - Those of [`Program::step_batch`](crate::Program::step_batch).
+    /// - [`Error::CacheFull`]: the slot keeps its state. Reset it, or feed it fewer tokens.
+    /// - The others of [`Program::step_batch`](crate::Program::step_batch).
     pub fn decode_batch(
         &mut self,
         slots: &[usize],

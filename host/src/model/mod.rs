@@ -20,8 +20,7 @@ pub use error::{ImageError, ImageErrorKind};
 pub use image::{Image, Port};
 pub use options::ModelOptions;
 
-use crate::{Device, Error, Memory, Program, SlotStatus, Tensor, TensorMut};
-use build::Handles;
+use crate::{Cache, Device, Error, Memory, Program, SlotStatus, Tensor, TensorMut};
 use room::Room;
 
 /// An image of any reader, so that set-up is compiled once.
@@ -54,8 +53,7 @@ pub struct Model<'a> {
     options: ModelOptions,
     /// `None` for a policy.
     vocabulary: Option<usize>,
-    #[expect(dead_code)]
-    handles: Handles,
+    cache: Option<Cache>,
 }
 
 impl<'a> Model<'a> {
@@ -97,14 +95,14 @@ impl<'a> Model<'a> {
                     let needed_bytes = needed_bytes.saturating_add(room.set_up_bytes() as u64);
                     Err(Error::ArenaTooSmall { needed_bytes, available_bytes })
                 }
-                program => Ok((program?, plan.handles)),
+                program => Ok((program?, plan.cache)),
             }
         });
-        let (mut program, handles) = made?;
+        let (mut program, cache) = made?;
         program.hold(memory);
         let vocabulary = source.embedding().map(|embedding| embedding.vocabulary as usize);
         let options = options.completed();
-        Ok(Self { program, identity: source.identity(), options, vocabulary, handles })
+        Ok(Self { program, identity: source.identity(), options, vocabulary, cache })
     }
 
     /// Steps one slot of a policy by one observation, and waits for the outputs.
@@ -155,6 +153,18 @@ impl<'a> Model<'a> {
     /// [`Error::SlotOutOfRange`].
     pub fn status(&mut self, slot: usize) -> Result<SlotStatus, Error> {
         self.program.status(slot)
+    }
+
+    /// The tokens in a slot's attention caches, or `None` if the model has none and can run for ever.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SlotOutOfRange`].
+    pub fn context_len(&mut self, slot: usize) -> Result<Option<usize>, Error> {
+        match self.cache {
+            Some(cache) => self.program.cache_len(slot, cache).map(Some),
+            None => self.status(slot).map(|_| None),
+        }
     }
 
     /// The slots that failed in the last step, in the order of its batch.

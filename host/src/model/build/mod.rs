@@ -1,6 +1,7 @@
 //! From records to a program. Each kind declares its weights and ops, and pairs those weights with
 //! its tensors.
 
+mod attention;
 mod feed_forward;
 mod recurrent;
 mod small;
@@ -12,22 +13,18 @@ use super::Source;
 use super::error::{changed, refusal};
 use super::load::{Load, Target};
 use super::room::Room;
-use crate::layers::{Experts, Frame, Gdn, Kda, Mamba2, Mlp};
+use crate::layers::{Experts, Frame, Gdn, Gqa, Kda, Mamba2, Mla, Mlp};
 use crate::{
-    Buffer, Builder, Dtype, Error, Footprint, Format, Matrix, MatrixShape, ModelOptions, Vector,
+    Buffer, Builder, Cache, Dtype, Error, Footprint, Format, Matrix, MatrixShape, ModelOptions,
+    Vector,
 };
-
-/// What a model keeps of its build.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Handles {
-    embedding: Option<Matrix>,
-}
 
 /// A whole program, and what to load into it.
 pub(super) struct Plan<'p, 'n> {
     pub builder: &'p mut Builder<'n>,
     pub loads: &'p [Option<Load>],
-    pub handles: Handles,
+    /// One of its caches, which all hold as many tokens.
+    pub cache: Option<Cache>,
 }
 
 /// Builds an image's program in the front of `memory`, and gives `then` the plan and the rest.
@@ -49,13 +46,16 @@ pub(super) fn plan<T>(
         values: &mut lists.values,
         free_loads: lists.loads.iter_mut(),
         ports: [0; 2],
-        handles: Handles::default(),
+        context: options.context.unwrap_or(source.about().context as usize),
+        cache_dtype: dtype(source.about().cache),
+        cache: None,
+        table: None,
     };
     for record in source.records() {
         build.add(&record.map_err(refusal)?)?;
     }
-    let handles = build.handles;
-    then(Plan { builder: &mut builder, loads: &lists.loads, handles }, rest)
+    let cache = build.cache;
+    then(Plan { builder: &mut builder, loads: &lists.loads, cache }, rest)
 }
 
 /// The program's footprint, with the memory of set-up.
@@ -80,6 +80,8 @@ pub(super) fn most_nodes(record: &Record) -> usize {
         Layer::Gdn(_) => Gdn::NODES,
         Layer::Kda(_) => Kda::NODES,
         Layer::Mamba2(_) => Mamba2::NODES,
+        Layer::Attention(_) => Gqa::NODES,
+        Layer::Latent(_) => Mla::NODES,
         Layer::Mlp(_) => Mlp::NODES,
         Layer::Experts(_) => Experts::NODES,
         _ => small::most_nodes(record),
@@ -97,7 +99,12 @@ struct Build<'b, 'n> {
     free_loads: core::slice::IterMut<'b, Option<Load>>,
     /// A policy's inputs so far, and its outputs.
     ports: [usize; 2],
-    handles: Handles,
+    context: usize,
+    cache_dtype: Dtype,
+    /// The last one.
+    cache: Option<Cache>,
+    /// The embedding's, which a tied head shares.
+    table: Option<Matrix>,
 }
 
 impl Build<'_, '_> {
@@ -136,8 +143,10 @@ impl Build<'_, '_> {
         match layer {
             Layer::Gdn(gdn) => self.gdn(record, gdn, x, out),
             Layer::Kda(kda) => self.kda(record, kda, x, out),
-            Layer::Mlp(mlp) => self.mlp(record, mlp, x, out),
             Layer::Mamba2(mamba2) => self.mamba2(record, mamba2, x, out),
+            Layer::Attention(attention) => self.attention(record, attention, x, out),
+            Layer::Latent(latent) => self.latent(record, latent, x, out),
+            Layer::Mlp(mlp) => self.mlp(record, mlp, x, out),
             Layer::Experts(experts) => self.experts(record, experts, x, out),
             _ => self.small(record, x, out)?,
         }

@@ -13,7 +13,7 @@ pub(super) const NODES: usize = 16;
 impl Build<'_, '_> {
     pub(super) fn embedding(&mut self, record: &Record, settings: Embedding) -> Buffer {
         let table = self.weight(record, "embedding", settings.vocabulary, settings.hidden);
-        self.handles.embedding = Some(table);
+        self.table = Some(table);
         self.b.index_input("tokens", 1);
         let rows = self.b.scratch(settings.hidden as usize, Dtype::F32);
         let (what, must_be) = ("the image", "a policy until the embedding op exists");
@@ -37,7 +37,7 @@ impl Build<'_, '_> {
         }
         if self.options.logits {
             let matrix = if head.tied {
-                self.handles.embedding.ok_or_else(changed)?
+                self.table.ok_or_else(changed)?
             } else {
                 self.weight(record, "head", head.vocabulary, head.hidden)
             };
