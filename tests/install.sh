@@ -8,7 +8,7 @@ set -euo pipefail
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 published=(deltastep-gpu deltastep-image deltastep deltastep-reference deltastep-check deltastep-pack
-    deltastep-cli)
+    deltastep-text deltastep-cli)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
