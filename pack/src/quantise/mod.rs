@@ -1,33 +1,47 @@
-//! Rounding weights to MLX's affine format.
+//! Rounding weights to MLX's affine format, with the scales and biases that leave the least
+//! squared error.
+//!
+//! Rows are independent, so the caller spreads them over threads, and the result does not depend
+//! on how.
+
+mod grid;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::iter::zip;
 
 use deltastep_image::Float;
 
 use crate::rows;
+use grid::Grid;
 
-/// The type of the scales and biases for weights that were stored as `source`.
+/// The type of the scales and biases for weights that were stored as `source`. It has their range.
 pub(crate) fn scale_type(source: Float) -> Float {
     if source == Float::F16 { Float::F16 } else { Float::Bf16 }
 }
 
-/// Writes finite `values` over the zeros of `row`, as an affine row of the image.
+/// Writes finite `values` as an affine `row` of the image.
 pub(crate) fn row(values: &[f32], bits: u8, group: u8, float: Float, row: &mut [u8]) {
     let (bits, group) = (usize::from(bits), usize::from(group));
     let (codes, floats) = row.split_at_mut(values.len() * bits / 8);
     let (scales, biases) = floats.split_at_mut(floats.len() / 2);
-    let top = ((1 << bits) - 1) as f32;
-    for (index, values) in values.chunks(group).enumerate() {
-        let store = |array: &mut [u8], value| {
-            let mut value = [value];
-            rows::narrow(float, &value, &mut array[2 * index..]);
-            rows::widen(float, &array[2 * index..], &mut value);
-            value[0]
-        };
-        let bias = store(biases, values.iter().copied().fold(f32::MAX, f32::min));
-        let scale = store(scales, (values.iter().copied().fold(f32::MIN, f32::max) - bias) / top);
-        for (at, value) in (index * group * bits..).step_by(bits).zip(values) {
-            let code = ((value - bias) / scale).round().clamp(0.0, top) as u8;
-            (0..bits)
-                .for_each(|bit| codes[(at + bit) / 8] |= (code >> bit & 1) << ((at + bit) % 8));
-        }
+    let groups = zip(values.chunks_exact(group), codes.chunks_exact_mut(group * bits / 8));
+    let floats = zip(scales.chunks_exact_mut(2), biases.chunks_exact_mut(2));
+    for ((weights, codes), (scale, bias)) in zip(groups, floats) {
+        let grid = search::best_grid(weights, ((1 << bits) - 1) as f32, float);
+        write_codes(grid, weights, bits, codes);
+        rows::narrow(float, &[grid.scale], scale);
+        rows::narrow(float, &[grid.bias], bias);
+    }
+}
+
+fn write_codes(grid: Grid, weights: &[f32], bits: usize, codes: &mut [u8]) {
+    let code_of = grid.coder();
+    // Eight codes fill whole bytes.
+    for (weights, bytes) in zip(weights.as_chunks::<8>().0, codes.chunks_exact_mut(bits)) {
+        let codes = weights.map(|weight| code_of(weight) as u8);
+        let word = codes.iter().rfold(0, |word, &code| word << bits | u64::from(code));
+        bytes.copy_from_slice(&word.to_le_bytes()[..bits]);
     }
 }
