@@ -3,6 +3,7 @@
 use super::Layout;
 use super::job::{Job, Split};
 use super::layout::OCTET;
+use crate::op::Context;
 use crate::simt::{Dtype, F32, Quad, Span, U32};
 
 /// Positions that a lane loads at once.
@@ -24,9 +25,9 @@ pub(super) struct Fetch([[U32; 4]; LOADS]);
 
 impl Entries {
     #[inline(always)]
-    pub fn of_split(layout: &Layout, job: &Job, Split { start, len, .. }: Split) -> Self {
-        let size = layout.entry_bytes();
-        let bytes = job.entries.part(u64::from(start) * u64::from(size), len * size);
+    pub fn of_split(layout: &Layout, cx: &Context, job: &Job, split: Split) -> Self {
+        let len = job.len_of(split);
+        let bytes = job.entries(layout, cx, split.start(), len);
         Self { bytes, len, entry_len: layout.entry_len(), dtype: layout.dtype }
     }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::layout::{BAND, SPLIT, TEAM};
 use super::{Attention, ENTRIES, LENGTH, Layout};
 use crate::op::Context;
-use crate::simt::Span;
+use crate::simt::{Span, U32};
 
 /// Where a row's token goes.
 #[derive(Clone, Copy)]
@@ -25,7 +25,8 @@ impl Place {
     pub fn of(layout: &Layout, cx: &Context, row: u32) -> Self {
         let sequence = if cx.tokens() == 1 { row } else { row / cx.tokens().max(1) };
         let (token, bank) = (row - sequence * cx.tokens(), cx.committed_bank(sequence));
-        let len = length(cx, bank).get(0).min(layout.capacity);
+        // The shuffle tells `ptxas` that all lanes agree, and so on all branches that follow from it.
+        let len = U32::splat(length(cx, bank).get(0)).in_lane(0).min(layout.capacity);
         let fits = len + cx.tokens() <= layout.capacity;
         Self { sequence, token, position: len + token, fits, bank }
     }
@@ -42,22 +43,25 @@ fn length(cx: &Context, bank: u32) -> Span<u32> {
     cx.flat(LENGTH).part(u64::from(bank) * u64::from(cx.operand(LENGTH).row_stride), 1)
 }
 
-/// One split of a job.
+/// A split, by its number. All else follows from that, which spares the inner loops' registers.
 #[derive(Clone, Copy)]
-pub(super) struct Split {
-    /// The class's number among the tasks.
-    rank: u32,
-    pub class: u32,
-    /// Its first position.
-    pub start: u32,
-    /// Its positions that the token attends to. There is at least one.
-    pub len: u32,
-}
+pub(super) struct Split(u32);
 
 impl Split {
+    /// Its first position.
     #[inline(always)]
-    pub fn is_first_of_class(&self) -> bool {
-        self.start == self.class * SPLIT
+    pub fn start(self) -> u32 {
+        self.0 * SPLIT
+    }
+
+    #[inline(always)]
+    pub fn class(self, layout: &Layout) -> u32 {
+        self.0 & (layout.classes() - 1)
+    }
+
+    #[inline(always)]
+    pub fn is_first_of_class(self, layout: &Layout) -> bool {
+        self.0 < layout.classes()
     }
 }
 
@@ -72,12 +76,11 @@ pub(super) struct Job {
     pub members: u32,
     /// Whether the job writes the token's entry.
     pub appends: bool,
-    /// The head's entries, from the first on.
-    pub entries: Span<u8>,
+    slot: u32,
     /// The block's first task after these.
     pub next_task: u32,
+    /// Its classes, each with the bits of its number reversed.
     ranks: Range<u32>,
-    class_bits: u32,
 }
 
 impl Job {
@@ -95,7 +98,6 @@ impl Job {
             (number << class_bits, tasks.end.min((number + 1) << class_bits));
         let ranks = tasks.start - first_task..next_task - first_task;
         let has_newest = ranks.contains(&reversed(position / SPLIT, class_bits));
-        let start = layout.head_start(cx.slots.get(sequence).into(), kv_head);
         Self {
             row,
             position,
@@ -103,11 +105,17 @@ impl Job {
             first_member: band * BAND,
             members: if op.attends { BAND.min(layout.group.get() - band * BAND) } else { 0 },
             appends: fits && has_newest && op.attends != layout.appends_ahead(cx.tokens()),
-            entries: cx.flat(ENTRIES).up_to(start, u64::MAX),
+            slot: cx.slots.get(sequence).into(),
             next_task,
             ranks: if fits && op.attends { ranks } else { 0..0 },
-            class_bits,
         }
+    }
+
+    /// `count` of the head's entries, from position `start` on.
+    #[inline(always)]
+    pub fn entries(&self, layout: &Layout, cx: &Context, start: u32, count: u32) -> Span<u8> {
+        let (head_start, size) = (layout.head_start(self.slot, self.kv_head), layout.entry_bytes());
+        cx.flat(ENTRIES).part(head_start + u64::from(start) * u64::from(size), count * size)
     }
 
     /// Queries of zero fill the last one.
@@ -116,35 +124,35 @@ impl Job {
         self.members.div_ceil(TEAM)
     }
 
+    /// The positions of one of its splits that the token attends to. There is at least one.
     #[inline(always)]
-    pub fn first_split(&self) -> Option<Split> {
-        self.first_split_from(self.ranks.start)
+    pub fn len_of(&self, split: Split) -> u32 {
+        SPLIT.min(self.position + 1 - split.start())
     }
 
     #[inline(always)]
-    pub fn split_after(&self, split: Split) -> Option<Split> {
-        let start = split.start + (SPLIT << self.class_bits);
-        if start > self.position {
-            return self.first_split_from(split.rank + 1);
+    pub fn first_split(&self, layout: &Layout) -> Option<Split> {
+        self.first_split_from(layout, self.ranks.start)
+    }
+
+    #[inline(always)]
+    pub fn split_after(&self, layout: &Layout, split: Split) -> Option<Split> {
+        let next = Split(split.0 + layout.classes());
+        if next.start() <= self.position {
+            return Some(next);
         }
-        Some(Split { start, len: self.len_from(start), ..split })
+        self.first_split_from(layout, reversed(split.0, layout.class_bits) + 1)
     }
 
     #[inline(always)]
-    fn first_split_from(&self, rank: u32) -> Option<Split> {
+    fn first_split_from(&self, layout: &Layout, rank: u32) -> Option<Split> {
         for rank in rank..self.ranks.end {
-            let class = reversed(rank, self.class_bits);
-            let start = class * SPLIT;
-            if start <= self.position {
-                return Some(Split { rank, class, start, len: self.len_from(start) });
+            let split = Split(reversed(rank, layout.class_bits));
+            if split.start() <= self.position {
+                return Some(split);
             }
         }
         None
-    }
-
-    #[inline(always)]
-    fn len_from(&self, start: u32) -> u32 {
-        SPLIT.min(self.position + 1 - start)
     }
 }
 

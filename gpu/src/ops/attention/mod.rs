@@ -111,10 +111,11 @@ impl Attention {
         }
     }
 
-    /// Whether the other of the two ops does all the work in this launch.
+    /// A block's tasks. The op that only appends has none if the other does that in this launch.
     #[inline(always)]
-    fn is_idle(&self, cx: &Context) -> bool {
-        !self.attends && !self.layout.appends_ahead(cx.tokens())
+    fn own_tasks(&self, cx: &Context) -> core::ops::Range<u32> {
+        let is_needed = self.attends || self.layout.appends_ahead(cx.tokens());
+        cx.share.of(if is_needed { self.tasks(cx.rows()) } else { 0 })
     }
 }
 
@@ -127,8 +128,8 @@ impl Op for Attention {
 
     #[inline(always)]
     fn prefetch(&self, cx: &Context, warp: u32, warps: u32) {
-        let tasks = cx.share.of(self.tasks(cx.rows()));
-        if tasks.is_empty() || self.is_idle(cx) {
+        let tasks = self.own_tasks(cx);
+        if tasks.is_empty() {
             return;
         }
         if warp == warps - 1 {
@@ -136,39 +137,38 @@ impl Op for Attention {
             cx.flat::<u8>(QUERY_NORM).prefetch();
             cx.flat::<u8>(TURNS).prefetch();
         }
-        let job = Job::new(self, cx, tasks);
-        if let Some(split) = job.first_split() {
-            Entries::of_split(&self.layout, &job, split).prefetch_among(warp, warps);
+        let (layout, job) = (&self.layout, Job::new(self, cx, tasks));
+        if let Some(split) = job.first_split(layout) {
+            Entries::of_split(layout, cx, &job, split).prefetch_among(warp, warps);
         }
     }
 
     #[inline(always)]
     fn run(&self, cx: &Context) {
         let (layout, room) = (&self.layout, &Room::new(&self.layout, cx.shared));
-        let mut tasks = cx.share.of(self.tasks(cx.rows()));
-        while !tasks.is_empty() && !self.is_idle(cx) {
+        let mut tasks = self.own_tasks(cx);
+        while !tasks.is_empty() {
             let job = &Job::new(self, cx, tasks.clone());
             tasks.start = job.next_task;
-            let mut next = job.first_split();
+            let mut next = job.first_split(layout);
             if next.is_some() || job.appends {
                 prepare::stage(self, cx, job, room);
                 prepare::finish(self, cx, job, room);
             }
             while let Some(split) = next {
-                next = job.split_after(split);
-                let entries = Entries::of_split(layout, job, split);
                 for warp in cx.phase() {
-                    if let Some(next) = next {
-                        Entries::of_split(layout, job, next).prefetch_among(warp, cx.warps);
+                    if let Some(next) = job.split_after(layout, split) {
+                        Entries::of_split(layout, cx, job, next).prefetch_among(warp, cx.warps);
                     }
-                    scores::multiply(layout, cx, job, room, entries, warp);
+                    scores::multiply(layout, cx, job, room, split, warp);
                 }
                 for warp in cx.phase() {
                     scores::weigh(layout, cx, job, room, split, warp);
                 }
                 for warp in cx.phase() {
-                    values::add_up(layout, cx, job, room, split, entries, warp);
+                    values::add_up(layout, cx, job, room, split, warp);
                 }
+                next = job.split_after(layout, split);
             }
         }
     }

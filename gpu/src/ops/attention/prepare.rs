@@ -74,7 +74,10 @@ pub(super) fn finish(op: &Attention, cx: &Context, job: &Job, room: &Room) {
                 x = x * quad.less_than(layout.second_start() / 4).select(r, 1.0);
             }
             if is_entry {
-                cx.check(job.row, new_entry(op, job).pass(start).aligned_if(true).store_checked(x));
+                cx.check(
+                    job.row,
+                    new_entry(op, cx, job).pass(start).aligned_if(true).store_checked(x),
+                );
             } else {
                 room.query(vector - 1, pass).store(x * op.scale);
             }
@@ -111,9 +114,10 @@ fn norm_weight(cx: &Context, is_entry: bool) -> Span<f32> {
 }
 
 #[inline(always)]
-fn new_entry(op: &Attention, job: &Job) -> Elements {
+fn new_entry(op: &Attention, cx: &Context, job: &Job) -> Elements {
     let (len, dtype) = (op.layout.entry_len(), op.layout.dtype);
-    Tensor { bytes: job.entries, row_stride: len, dtype }.part(job.position, 0, len)
+    Tensor { bytes: job.entries(&op.layout, cx, job.position, 1), row_stride: len, dtype }
+        .part(0, 0, len)
 }
 
 impl Attention {

@@ -23,19 +23,17 @@ pub(super) fn multiply(
     cx: &Context,
     job: &Job,
     room: &Room,
-    entries: Entries,
+    split: Split,
     warp: u32,
 ) {
+    let entries = Entries::of_split(layout, cx, job, split);
     let (own, passes) = (lane() & (LANES - 1), layout.depth().div_ceil(PASS));
     for (team, run) in Pairs::new(job.teams(), entries.len.div_ceil(RUN), warp, cx.warps) {
         let first = (lane() >> LANES.ilog2()) * LOADS as u32 + run * RUN;
         let mut sums = [F32::splat(0.0); TEAM as usize * LOADS];
-        let mut next = entries.fetch(first, 1, own);
         for pass in 0..passes {
-            let keys = entries.widen(&next);
-            if pass + 1 < passes {
-                next = entries.fetch(first, 1, own + (pass + 1) * LANES);
-            }
+            // The other warps hide this wait. Fetching ahead too would spill registers.
+            let keys = entries.widen(&entries.fetch(first, 1, own + pass * LANES));
             for head in 0..TEAM {
                 let query = room.query(team * TEAM + head, pass);
                 let (low, high) = (query.gather(own), query.gather(own + LANES));
@@ -65,14 +63,14 @@ pub(super) fn weigh(
     for head in cx.turns(0..job.teams() * TEAM, warp) {
         let (place, column) = (room.weights(head / TEAM), lane() * TEAM + head % TEAM);
         let (mut old_peak, mut total) = (F32::splat(f32::MIN), F32::splat(0.0));
-        if !split.is_first_of_class() {
+        if !split.is_first_of_class(layout) {
             old_peak = recall(room, Running::Peak, head);
             total = recall(room, Running::Total, head);
         }
 
         let (mut scores, mut sound) = (Quad::default(), Mask::splat(true));
         for i in 0..4 {
-            let is_used = (lane() + i * WARP).less_than(split.len);
+            let is_used = (lane() + i * WARP).less_than(job.len_of(split));
             let score = is_used.select(place.pick(column + i * WARP * TEAM), 0.0);
             sound &= score.is_finite();
             scores.0[i as usize] = is_used.select(score, f32::NEG_INFINITY);
@@ -92,8 +90,8 @@ pub(super) fn weigh(
         if head < job.members {
             let start = layout.peaks_start(job.row, job.kv_head, job.first_member + head);
             let lines = cx.flat::<u32>(PEAKS).part(start, 2 * layout.line_len());
-            lines.set(split.class, peak.to_bits());
-            lines.set(layout.line_len() + split.class, total.to_bits());
+            lines.set(split.class(layout), peak.to_bits());
+            lines.set(layout.line_len() + split.class(layout), total.to_bits());
         }
         cx.check(job.row, sound);
     }

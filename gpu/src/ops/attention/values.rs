@@ -25,19 +25,15 @@ pub(super) fn add_up(
     job: &Job,
     room: &Room,
     split: Split,
-    entries: Entries,
     warp: u32,
 ) {
     // These bits of the lane's number leave the joined sums in the order of their elements.
     let (own_position, own_octet) = (lane() & 1 | lane() >> 3 << 1, lane() >> 1 & (LANES - 1));
-    let runs = split.len.div_ceil(RUN);
+    let entries = Entries::of_split(layout, cx, job, split);
+    let runs = entries.len.div_ceil(RUN);
     for (team, strip) in Pairs::new(job.teams(), layout.strips(), warp, cx.warps) {
         let octet = own_octet + (layout.value_start() / OCTET + strip * LANES);
         let mut next = entries.fetch(own_position, STEP, octet);
-        let member = job.first_member + team * TEAM;
-        let start = layout.sums_start(job.row, job.kv_head, member, split.class) + strip * PASS;
-        let place = cx.flat::<f32>(SUMS).part(start, PASS);
-        let earlier = if split.is_first_of_class() { Quad::default() } else { place.load() };
 
         // `[4, TEAM, 2]`: the element of a quad, the head, and the half of the octet.
         let mut sums = [F32::splat(0.0); (TEAM * OCTET) as usize];
@@ -53,6 +49,11 @@ pub(super) fn add_up(
                 }
             }
         }
+        let member = job.first_member + team * TEAM;
+        let start =
+            layout.sums_start(job.row, job.kv_head, member, split.class(layout)) + strip * PASS;
+        let place = cx.flat::<f32>(SUMS).part(start, PASS);
+        let earlier = if split.is_first_of_class(layout) { Quad::default() } else { place.load() };
         join_all(&mut sums, [1, 8, 16]);
         let rescale = room.running(Running::Rescale).pick((lane() >> 3) + team * TEAM);
         place.store(earlier.mul_add(rescale, Quad([sums[0], sums[1], sums[2], sums[3]])));
