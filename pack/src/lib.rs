@@ -1,15 +1,26 @@
 //! Turns published checkpoints into deltastep's model images.
 //!
+//! ```no_run
+//! use deltastep_pack::{Options, pack};
+//!
+//! let options = Options::new().with_bits(4).with_context(1024);
+//! let report = pack("HuggingFaceTB/SmolLM2-135M-Instruct", "smol.dsi", &options, |_| ())?;
+//! println!("{} bytes, with a relative error of {}", report.size_bytes, report.error);
+//! # Ok::<(), deltastep_pack::Error>(())
+//! ```
+//!
 //! Nothing here holds a model in memory. A `Plan` says where each tensor's rows lie, every name and
 //! shape is checked, and only then do the rows stream into the image.
 //!
+//! - `source` finds a checkpoint's files, and `json` reads its settings.
+//! - `families` turns those into layers, with one file for each `model_type`.
 //! - `tensors` finds tensors in safetensors files, and `weights` cuts and joins their rows.
 //! - `plan` lists an image's records, and `storage` chooses each tensor's layout.
 //! - `write` streams a plan through `quantise` and `rows` into an [`OutputFile`].
 
-#![expect(dead_code, reason = "the families come next")]
-
 mod error;
+mod families;
+mod json;
 mod options;
 mod output;
 mod plan;
@@ -17,13 +28,45 @@ mod progress;
 mod quantise;
 mod report;
 mod rows;
+mod source;
 mod storage;
 mod tensors;
 mod weights;
 mod write;
+
+use std::path::Path;
 
 pub use error::Error;
 pub use options::Options;
 pub use output::{Draft, OutputFile};
 pub use progress::{Progress, Stage};
 pub use report::Report;
+pub use source::{fetch, is_hub_id};
+
+/// Packs a language model's checkpoint, a folder or an id to [`fetch`], into the image `output`.
+///
+/// The same weights, settings and options always give the same bytes.
+///
+/// # Errors
+///
+/// If anything is missing, wrong or not implemented. `output` is then as it was before.
+pub fn pack(
+    source: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &Options,
+    mut watch: impl FnMut(Progress<'_>),
+) -> Result<Report, Error> {
+    options.check()?;
+    let output = OutputFile::new(output)?;
+    let folder = fetch(source, &mut watch)?;
+    let config = source::read_config(&folder)?;
+    let family = families::Family::of(&folder.join(source::CONFIG).to_string_lossy(), &config)?;
+    let weight_files = source::weight_files(&folder)?;
+    weight_files.iter().try_for_each(|file| output.spare(file))?;
+    source::small_files(&folder).try_for_each(|file| output.spare(file))?;
+
+    let mut plan = family.plan(&tensors::Tensors::open(&weight_files)?)?;
+    let vocabulary = family.config.size("vocab_size")?;
+    source::text::attach(&mut plan, &folder, [&family.outer, &family.config], vocabulary)?;
+    plan.write(&output, options, &mut watch)
+}

@@ -1,5 +1,6 @@
 //! What came of packing.
 
+use std::borrow::Borrow;
 use std::iter::zip;
 
 /// The size and the error of a packed image.
@@ -26,6 +27,15 @@ pub struct Report {
     pub worst: Option<(String, f64)>,
     /// What the user may not expect, such as a matrix that stayed unquantised.
     pub notes: Vec<String>,
+}
+
+/// A note on what happened to some tensors, which names the first few.
+pub(crate) fn note(what: &str, names: &[impl Borrow<str>]) -> String {
+    const SHOWN: usize = 3;
+    match names.split_at(SHOWN.min(names.len())) {
+        (all, []) => format!("{what}: {}", all.join(", ")),
+        (shown, rest) => format!("{what}: {} and {} more", shown.join(", "), rest.len()),
+    }
 }
 
 /// The two sums of a relative L2 error.

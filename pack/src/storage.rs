@@ -5,13 +5,10 @@ use std::collections::BTreeMap;
 use deltastep_image::{Class, Float, Layout, Need, Role};
 
 use crate::weights::Weights;
-use crate::{Options, quantise};
+use crate::{Options, quantise, report};
 
 const GROUPS: [u8; 3] = [128, 64, 32];
 const DEFAULT_GROUP: u8 = 64;
-
-/// The most matrices that one note names.
-const NAMES_IN_A_NOTE: usize = 3;
 
 /// Chooses layouts, and remembers each matrix that is not stored as the user asked.
 pub(crate) struct Storage {
@@ -38,10 +35,7 @@ impl Storage {
     pub fn notes(self) -> impl Iterator<Item = String> {
         self.exceptions.into_iter().map(|(exception, mut names)| {
             names.dedup();
-            let more = names.len().saturating_sub(NAMES_IN_A_NOTE);
-            let names = names[..names.len() - more].join(", ");
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            format!("{exception}: {names}{more}")
+            report::note(&exception, &names)
         })
     }
 

@@ -133,6 +133,18 @@ impl Weights {
         if is_shared { first } else { Layout::Float(Float::F32) }
     }
 
+    /// Whether another of the same shape has the same values. Reads them in pieces.
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        const PIECE_ELEMENTS: u64 = 1 << 18;
+        let (rows, step) = (self.shape().0, PIECE_ELEMENTS.div_ceil(self.columns.into()));
+        for piece in (0..rows).step_by(step as usize).map(|row| row..rows.min(row + step)) {
+            if self.slice(piece.clone()).values()? != other.slice(piece).values()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// All values, in memory.
     pub fn values(&self) -> Result<Vec<f32>> {
         Ok(self.read()?.1)

@@ -1,5 +1,6 @@
 //! Formats that we know and do not read, with what to do about each.
 
+use std::io::Read;
 use std::path::Path;
 
 /// Enough of a file's start for [`by_contents`].
@@ -28,6 +29,14 @@ pub(crate) fn by_name(path: &Path) -> Option<&'static str> {
         "bin" | "pt" | "pth" | "ckpt" | "pkl" | "pickle" => Some(PICKLE),
         _ => None,
     }
+}
+
+/// What to say of a file, by its contents or else its name.
+pub(crate) fn identify(path: &Path) -> Option<&'static str> {
+    let mut start = Vec::new();
+    let (file, _) = super::file::open(path).ok()?;
+    file.take(SIGNATURE_BYTES).read_to_end(&mut start).ok()?;
+    by_contents(&start).or_else(|| by_name(path))
 }
 
 /// What to say of weights that another method has quantised.

@@ -40,6 +40,20 @@ impl Tensors {
         self.stored.get(name)
     }
 
+    /// Whether any tensor's name starts with this one and a dot.
+    pub fn has_module(&self, name: &str) -> bool {
+        let prefix = format!("{name}.");
+        self.stored.range(prefix.clone()..).next().is_some_and(|it| it.0.starts_with(&prefix))
+    }
+
+    /// `prefix` and the first of `names` that makes it a tensor or a module. If none does, the
+    /// first of all, to be reported as missing.
+    pub fn pick(&self, prefix: &str, names: &[&str]) -> String {
+        let mut all = names.iter().map(|name| format!("{prefix}{name}"));
+        let found = all.find(|name| self.get(name).is_some() || self.has_module(name));
+        found.unwrap_or_else(|| format!("{prefix}{}", names[0]))
+    }
+
     /// All names, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.stored.keys().map(String::as_str)

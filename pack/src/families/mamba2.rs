@@ -1,0 +1,51 @@
+//! Mamba-2: one mixer in every layer, and no MLP.
+
+use deltastep_image::Layer;
+use deltastep_image::layer::Mamba2;
+
+use super::decoder::Norms;
+use super::{Checkpoint, Decoder, names, settings};
+use crate::error::Result;
+use crate::json::Settings;
+use crate::plan::Plan;
+
+pub(super) fn plan(checkpoint: &Checkpoint<'_>) -> Result<Plan> {
+    let config = checkpoint.config;
+    settings::require_silu(config)?;
+    config.only("rms_norm", true)?;
+    let eps = config.positive_or("layer_norm_epsilon", 1e-5)?;
+    let embedding = ["embeddings.weight", "embedding.weight"];
+    let mut decoder = Decoder::new(checkpoint, &embedding, Norms { eps, shift: false })?;
+
+    let (heads, groups) = (config.size("num_heads")?, config.size("n_groups")?);
+    settings::require_divisor(config, ("n_groups", groups), ("num_heads", heads))?;
+    let (min_time_step, max_time_step) = time_step_limit(config)?;
+    let mixer = Layer::Mamba2(Mamba2 {
+        frame: decoder.frame,
+        heads,
+        head_dim: config.size("head_dim")?,
+        state_size: config.size("state_size")?,
+        groups,
+        taps: config.size_or("conv_kernel", 4)?,
+        conv_bias: config.or("use_conv_bias", true)?,
+        biases: config.or("use_bias", false)?,
+        min_time_step,
+        max_time_step,
+        out_norm_eps: eps,
+    });
+    for index in 0..decoder.layers {
+        decoder.push((index, "norm", &["mixer"]), mixer, names::mamba2)?;
+    }
+    decoder.finish("norm_f")
+}
+
+fn time_step_limit(config: &Settings<'_>) -> Result<(f32, Option<f32>)> {
+    const KEY: &str = "time_step_limit";
+    match config.or(KEY, vec![0.0, f64::INFINITY])?[..] {
+        [min, max] if min <= max && max > 0.0 && min < f32::MAX.into() => {
+            // A time step is never negative.
+            Ok((min.max(0.0) as f32, Some(max as f32).filter(|max| max.is_finite())))
+        }
+        _ => Err(config.invalid(KEY, "the least and the greatest time step")),
+    }
+}
