@@ -34,7 +34,9 @@ mod run;
 mod twin;
 mod values;
 
-pub use cases::{AttentionCase, Case, cases, fused_step, network, step_input_widths};
+pub use cases::{
+    AttentionCase, Case, cases, fused_step, network, sampling_words, step_input_widths,
+};
 pub use compare::Wrong;
 pub use delta::{delta_shape, delta_weights};
 pub use map::{Map, MapShape, Side};

@@ -39,6 +39,7 @@ pub mod linear;
 pub mod recurrent;
 mod rng;
 pub mod rows;
+pub mod sampling;
 
 pub use compare::{Comparison, Mismatch, check, relative_l2};
 pub use differences::slopes;

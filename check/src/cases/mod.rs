@@ -11,12 +11,14 @@ mod network;
 mod recurrent;
 mod rows;
 mod step;
+mod tokens;
 
 pub use attention::AttentionCase;
 use deltastep::Dtype;
 use deltastep_reference::Rng;
 pub use network::network;
 pub use step::{fused_step, step_input_widths};
+pub use tokens::sampling_words;
 
 use crate::Twin;
 
@@ -26,6 +28,7 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     rows::cases,
     recurrent::cases,
     linear::cases,
+    tokens::cases,
     experts::cases,
     attention::cases,
     network::cases,

@@ -1,15 +1,18 @@
 //! The ops of a program. A new one takes a file here and a line in the list below.
 
 pub mod attention;
+mod embedding;
 pub mod experts;
 mod gating;
 pub mod linear;
 pub mod recurrent;
 mod registry;
 pub mod rows;
+pub mod sampling;
 mod squares;
 mod transfer;
 
+pub use embedding::Embedding;
 pub use gating::Gating;
 pub use registry::{Entry, Image, Solo, SoloParams};
 pub use transfer::Transfer;
@@ -24,6 +27,11 @@ registry::ops! {
     // These run in the program kernel, and as the entry point that is named.
     forward {
         Linear(linear::Linear) = op_linear,
+
+        // From tokens, and to them.
+        Embedding(Embedding) = op_embedding,
+        Survey(sampling::Survey) = op_sample_survey,
+        Choice(sampling::Choice) = op_sample_choice,
 
         // Along rows.
         Elementwise(rows::Elementwise) = op_elementwise,

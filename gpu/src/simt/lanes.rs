@@ -187,6 +187,12 @@ impl Mask {
         Lanes(from_fn(|i| if self.has(i) { then.0[i] } else { otherwise.0[i] }))
     }
 
+    /// `select`, for integers.
+    #[inline(always)]
+    pub fn select_bits(self, then: impl Into<U32>, otherwise: impl Into<U32>) -> U32 {
+        self.select(F32::from_bits(then.into()), F32::from_bits(otherwise.into())).to_bits()
+    }
+
     /// Whether the condition holds in the whole warp.
     #[inline(always)]
     pub fn all(self) -> bool {
@@ -260,6 +266,7 @@ lanewise! {
     Div::div for f32 = Div::div;
     BitOr::bitor for u32 = BitOr::bitor;
     Add::add for u32 = u32::wrapping_add;
+    Sub::sub for u32 = u32::wrapping_sub;
     Mul::mul for u32 = u32::wrapping_mul;
     BitAnd::bitand for u32 = BitAnd::bitand;
     Shl::shl for u32 = u32::wrapping_shl;

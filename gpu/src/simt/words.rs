@@ -46,6 +46,16 @@ impl Span<u32> {
 }
 
 impl Shared {
+    /// Adds one to the integer that each lane names, unless that is past the end. Any lanes of any
+    /// warps may name the same one.
+    #[inline(always)]
+    pub fn count(self, index: U32) {
+        routine!({
+            // SAFETY: the lanes that take part stay inside the view.
+            unsafe { target::count_shared(self.address, index, self.len) }
+        })
+    }
+
     /// For the eight lanes of quarter q of the warp, the `N` words from `start + q·step` on. `N` is
     /// 2 or 4.
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use deltastep_gpu::delta::MAX_TAPS;
 use deltastep_gpu::ops::recurrent::{MAX_WHOLE_LINE, Tiling, rho};
+use deltastep_gpu::ops::sampling::COUNTER_LEN;
 
 use super::Buffer;
 use crate::error::attempt;
@@ -32,6 +33,7 @@ pub(super) enum Kind {
     DeltaRule,
     Mamba2,
     Rho,
+    Sampler,
 }
 
 impl StateShape {
@@ -60,6 +62,12 @@ impl StateShape {
     /// `[heads, query_dim]`.
     pub const fn rho(heads: usize, query_dim: usize, value_dim: usize) -> Self {
         Self { kind: Kind::Rho, heads, depth: query_dim, lines: value_dim }
+    }
+
+    /// For sampling: its position, which is the number of tokens that it has seen. That is held as two
+    /// whole numbers, `[position % 2²⁴, position / 2²⁴]`. Any other values fail the step.
+    pub const fn sampler() -> Self {
+        Self { kind: Kind::Sampler, heads: 1, depth: COUNTER_LEN as usize, lines: 1 }
     }
 
     /// Its floats.
@@ -93,7 +101,8 @@ impl StateShape {
             (Kind::Convolution, Kind::Convolution)
             | (Kind::DeltaRule, Kind::DeltaRule)
             | (Kind::Mamba2, Kind::Mamba2)
-            | (Kind::Rho, Kind::Rho) => true,
+            | (Kind::Rho, Kind::Rho)
+            | (Kind::Sampler, Kind::Sampler) => true,
             _ => false,
         };
         is_same_kind
@@ -144,6 +153,7 @@ impl StateShape {
         }
         match self.kind {
             Kind::Convolution => ((self.lines - 1) * self.depth.next_multiple_of(4)) as u64,
+            Kind::Sampler => self.depth.next_multiple_of(4) as u64,
             Kind::Rho => rho::bank_len(&self.tiling()),
             _ => self.tiling().floats(),
         }
@@ -158,6 +168,8 @@ impl StateShape {
         };
         if kind == Kind::Convolution {
             return in_lines(stored).map(|(age, channel)| (channel + 1) * (lines - 1) - 1 - age);
+        } else if kind == Kind::Sampler {
+            return in_lines(stored).map(|(_, digit)| digit);
         }
         let tiling = self.tiling();
         if let Some(in_norms) = stored.checked_sub(tiling.floats() as usize) {
@@ -187,6 +199,7 @@ mod tests {
                 StateShape::delta_rule(3, depth, lines),
                 StateShape::mamba2(2, lines + 8, depth),
                 StateShape::rho(2, 3 * depth, lines + 8),
+                StateShape::sampler(),
             ] {
                 let stored = 0..shape.stored_len() as usize;
                 let mut held: Vec<_> = stored.filter_map(|at| shape.plain_index(at)).collect();

@@ -4,6 +4,10 @@
 // Every op.
 mod cases;
 
+// From tokens, and to them.
+mod embedding;
+mod sampling;
+
 // Along rows.
 mod grad_norm;
 mod rows;

@@ -27,7 +27,7 @@ fn padded(mut pass: Quad, len: u32, padding: f32) -> Quad {
 
 /// What a run has of the `len` elements from `start` on, which may be nothing.
 #[inline(always)]
-fn clipped(run: Elements, start: u32, len: u32) -> Elements {
+pub(super) fn clipped(run: Elements, start: u32, len: u32) -> Elements {
     let start = start.min(run.len());
     run.part(start, len.min(run.len() - start))
 }
@@ -52,7 +52,7 @@ fn largest_among(mut value: F32, lanes: u32) -> F32 {
 
 /// The larger of each pair of elements.
 #[inline(always)]
-fn larger(mut a: Quad, b: Quad) -> Quad {
+pub(super) fn larger(mut a: Quad, b: Quad) -> Quad {
     for i in 0..4 {
         a.0[i] = a.0[i].max(b.0[i]);
     }

@@ -216,6 +216,14 @@ pub(in crate::simt) unsafe fn scatter_shared(address: u64, index: U32, mask: Mas
 }
 
 #[inline(always)]
+pub(in crate::simt) unsafe fn count_shared(address: u64, index: U32, len: u32) {
+    for index in index.0.into_iter().filter(|&index| index < len) {
+        // SAFETY: the caller's contract, and a block's warps run on one thread.
+        unsafe { *pointer::<u32>(address).add(index as usize) += 1 };
+    }
+}
+
+#[inline(always)]
 pub(in crate::simt) unsafe fn pick_shared(address: u64, index: U32, mask: Mask) -> F32 {
     // SAFETY: the caller's contract.
     F32::from_bits(unsafe { gather(address, true, index, mask) })

@@ -6,6 +6,11 @@ mod step;
 pub use linear::{Gating, Linear, Norm};
 pub use step::DeltaOperands;
 
+// From tokens, and to them.
+mod embedding;
+mod sampling;
+pub use sampling::{Sampler, Sampling};
+
 // Along rows.
 mod rows;
 pub use rows::*;
