@@ -1,12 +1,14 @@
 //! Stepping a language model.
 
 use crate::program::Input;
-use crate::{Error, Model, Tensor, TensorMut};
+use crate::{Error, Model, ModelOptions, Sampling, Tensor, TensorMut};
 
 /// What a language model reads in one call: `[slots, tokens]` ids, or their embeddings.
 #[derive(Clone, Copy, Debug)]
 pub struct Feed<'f> {
     rows: Rows<'f>,
+    samplings: Option<Samplings<'f>>,
+    mask: Option<&'f [u32]>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -15,16 +17,58 @@ enum Rows<'f> {
     Embeddings(Tensor<'f>),
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Samplings<'f> {
+    All(Sampling),
+    Each(&'f [Sampling]),
+}
+
 impl<'f> Feed<'f> {
     /// Token ids.
     pub fn tokens(ids: &'f [u32]) -> Self {
-        Self { rows: Rows::Tokens(ids) }
+        Self { rows: Rows::Tokens(ids), samplings: None, mask: None }
     }
 
     /// `[slots, tokens, hidden]` of f32, such as a vision encoder's, in the place of the table's rows.
     /// It needs [`ModelOptions::with_embeddings`](crate::ModelOptions::with_embeddings).
     pub fn embeddings(rows: impl Into<Tensor<'f>>) -> Self {
-        Self { rows: Rows::Embeddings(rows.into()) }
+        Self { rows: Rows::Embeddings(rows.into()), ..Self::tokens(&[]) }
+    }
+
+    /// Sets how this call samples, which is greedy otherwise. A draw follows from the seed and the
+    /// token's position in its sequence. It needs
+    /// [`ModelOptions::with_sampling`](crate::ModelOptions::with_sampling).
+    #[must_use]
+    pub fn with_sampling(self, sampling: Sampling) -> Self {
+        Self { samplings: Some(Samplings::All(sampling)), ..self }
+    }
+
+    /// The same with one for each slot of the batch, in its order.
+    #[must_use]
+    pub fn with_samplings(self, samplings: &'f [Sampling]) -> Self {
+        Self { samplings: Some(Samplings::Each(samplings)), ..self }
+    }
+
+    /// Samples token i only if bit i % 32 of word i / 32 is set. The words are
+    /// `[slots, tokens, ⌈vocabulary / 32⌉]`. It needs
+    /// [`ModelOptions::with_mask`](crate::ModelOptions::with_mask).
+    #[must_use]
+    pub fn with_mask(self, allowed: &'f [u32]) -> Self {
+        Self { mask: Some(allowed), ..self }
+    }
+
+    /// One for all slots, or one for each. All are valid.
+    fn checked_samplings(&self, slots: usize) -> Result<&[Sampling], Error> {
+        let samplings = match &self.samplings {
+            None => &[Sampling::GREEDY],
+            Some(Samplings::All(sampling)) => core::slice::from_ref(sampling),
+            Some(Samplings::Each(each)) => {
+                Error::check_length("samplings", slots, each.len())?;
+                *each
+            }
+        };
+        samplings.iter().try_for_each(|sampling| sampling.words().map(drop))?;
+        Ok(samplings)
     }
 }
 
@@ -34,6 +78,7 @@ impl<'f> Feed<'f> {
 pub struct Results<'r> {
     hidden: Option<TensorMut<'r>>,
     logits: Option<TensorMut<'r>>,
+    tokens: Option<TensorMut<'r>>,
 }
 
 impl<'r> Results<'r> {
@@ -52,6 +97,12 @@ impl<'r> Results<'r> {
     #[must_use]
     pub fn with_logits(self, logits: impl Into<TensorMut<'r>>) -> Self {
         Self { logits: Some(logits.into()), ..self }
+    }
+
+    /// `[slots, tokens]`: the token that is sampled after each one that is read.
+    #[must_use]
+    pub fn with_tokens(self, tokens: &'r mut [u32]) -> Self {
+        Self { tokens: Some(tokens.into()), ..self }
     }
 }
 
@@ -80,7 +131,7 @@ impl Model<'_> {
     /// # Errors
     ///
     /// - [`Error::TokenOutOfRange`], or [`Error::NotInModel`] for a policy and for what the options
-    ///   left out: nothing has run.
+    ///   left out, or [`Error::Setting`] for a [`Sampling`]: nothing has run.
     /// - [`Error::CacheFull`]: the slot keeps its state. Reset it, or feed it fewer tokens.
     /// - The others of [`Program::step_batch`](crate::Program::step_batch).
     pub fn decode_batch(
@@ -94,30 +145,64 @@ impl Model<'_> {
         let not_language =
             Error::NotInModel { what: "tokens", remedy: "it is a policy, so use `step`" };
         let (vocabulary, has) = (self.vocabulary.ok_or(not_language)?, self.options);
-        let Results { hidden, logits } = results;
-        let is_embedded = matches!(feed.rows, Rows::Embeddings(_));
-        for (is_used, exists, what, remedy) in [
-            (is_embedded, has.embeddings, "input of embeddings", "make it `with_embeddings`"),
-            (hidden.is_some(), has.hidden, "output of the hidden state", "make it `with_hidden`"),
-            (logits.is_some(), has.logits, "output of logits", "make it `with_logits`"),
-        ] {
-            Error::check_in_model(exists || !is_used, what, remedy)?;
-        }
+        check_options(has, &feed, &results)?;
 
-        let zeros = Input::Repeated(&[0]);
+        let zeros = Input::Filled(&|words| words.fill([0; 4]));
         let [ids, is_token, embeddings] = match feed.rows {
             Rows::Tokens(ids) => {
                 if let Some(&token) = ids.iter().find(|&&id| id as usize >= vocabulary) {
                     return Err(Error::TokenOutOfRange { token, vocabulary });
                 }
-                [Input::Given(ids.into()), Input::Repeated(&const { [1.0f32.to_bits()] }), zeros]
+                let ones = Input::Filled(&|words| words.fill(1.0f32.to_ne_bytes()));
+                [Input::Given(ids.into()), ones, zeros]
             }
             Rows::Embeddings(rows) => [zeros, zeros, Input::Given(rows)],
         };
+        let samplings = feed.checked_samplings(slots.len())?;
+        let settings = |words: &mut [[u8; 4]]| {
+            let sequences = words.chunks_mut(tokens * Sampling::WORDS);
+            for (sequence, sampling) in sequences.zip(samplings.iter().cycle()) {
+                let own = sampling.words().unwrap_or_default().map(u32::to_ne_bytes);
+                sequence.as_chunks_mut().0.fill(own);
+            }
+        };
+        let any_token = Input::Filled(&|words| words.fill([0xff; 4]));
+
         // In the order in which `build::tokens` declares them.
-        let inputs =
-            present([(true, ids), (has.embeddings, is_token), (has.embeddings, embeddings)]);
-        let mut outputs = present([(has.hidden, hidden), (has.logits, logits)]);
+        let inputs = present([
+            (true, ids),
+            (has.embeddings, is_token),
+            (has.embeddings, embeddings),
+            (has.sampling, Input::Filled(&settings)),
+            (has.mask, feed.mask.map_or(any_token, |mask| Input::Given(mask.into()))),
+        ]);
+        let mut outputs = present([
+            (has.hidden, results.hidden),
+            (has.logits, results.logits),
+            (has.sampling, results.tokens),
+        ]);
         self.program.round_trip(slots, tokens, &inputs, &mut outputs, false)
     }
+}
+
+/// Checks that a call uses nothing that the options left out.
+fn check_options(has: ModelOptions, feed: &Feed<'_>, results: &Results<'_>) -> Result<(), Error> {
+    let is_embedded = matches!(feed.rows, Rows::Embeddings(_));
+    let samples = feed.samplings.is_some() || results.tokens.is_some();
+    [
+        (is_embedded, has.embeddings, "input of embeddings", "make it `with_embeddings`"),
+        (
+            results.hidden.is_some(),
+            has.hidden,
+            "output of the hidden state",
+            "make it `with_hidden`",
+        ),
+        (results.logits.is_some(), has.logits, "output of logits", "make it `with_logits`"),
+        (samples, has.sampling, "sampler", "make it `with_sampling`"),
+        (feed.mask.is_some(), has.mask, "input of a mask", "make it `with_mask`"),
+    ]
+    .into_iter()
+    .try_for_each(|(is_used, exists, what, remedy)| {
+        Error::check_in_model(exists || !is_used, what, remedy)
+    })
 }

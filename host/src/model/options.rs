@@ -13,12 +13,22 @@ pub struct ModelOptions {
     pub(super) embeddings: bool,
     pub(super) hidden: bool,
     pub(super) logits: bool,
+    pub(super) sampling: bool,
+    pub(super) mask: bool,
 }
 
 impl ModelOptions {
     /// A model with these slots, batch and tokens in a call.
     pub const fn new(capacity: Capacity) -> Self {
-        Self { capacity, context: None, embeddings: false, hidden: false, logits: false }
+        Self {
+            capacity,
+            context: None,
+            embeddings: false,
+            hidden: false,
+            logits: false,
+            sampling: false,
+            mask: false,
+        }
     }
 
     /// Makes each attention cache hold so many tokens, and not the image's
@@ -48,9 +58,22 @@ impl ModelOptions {
         Self { logits: true, ..self }
     }
 
+    /// Gives a token that is sampled on the device, as each call's
+    /// [`with_sampling`](crate::Feed::with_sampling) says.
+    #[must_use]
+    pub const fn with_sampling(self) -> Self {
+        Self { sampling: true, ..self }
+    }
+
+    /// The same, and lets each call confine that token to a [mask](crate::Feed::with_mask).
+    #[must_use]
+    pub const fn with_mask(self) -> Self {
+        Self { mask: true, ..self.with_sampling() }
+    }
+
     /// With the result that a language model gives by default.
     pub(super) const fn completed(self) -> Self {
-        if self.hidden { self } else { self.with_logits() }
+        if self.hidden || self.sampling { self } else { self.with_logits() }
     }
 
     /// Refuses what only a language model can do.

@@ -12,8 +12,8 @@ use crate::{Dtype, Error, Tensor, TensorMut};
 #[derive(Clone, Copy)]
 pub(crate) enum Input<'i> {
     Given(Tensor<'i>),
-    /// These words over and over, for an input of f32 or indices.
-    Repeated(&'i [u32]),
+    /// Writes all rows, for an input of f32 or indices.
+    Filled(&'i dyn Fn(&mut [[u8; 4]])),
 }
 
 impl Input<'_> {
@@ -21,10 +21,7 @@ impl Input<'_> {
     pub(super) fn write(self, to: &mut [u8]) {
         match self {
             Self::Given(tensor) => to.copy_from_slice(tensor.bytes),
-            Self::Repeated(words) => {
-                let pairs = to.as_chunks_mut().0.iter_mut().zip(words.iter().cycle());
-                pairs.for_each(|(to, word)| *to = word.to_ne_bytes());
-            }
+            Self::Filled(fill) => fill(to.as_chunks_mut().0),
         }
     }
 }
