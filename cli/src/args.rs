@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::device::Choice;
-use crate::{doctor, latency, replay};
+use crate::{doctor, latency, pack, replay};
 
 /// Latency tests, replays and board checks for deltastep. Without a command, runs `latency`.
 #[derive(Parser)]
@@ -36,6 +36,8 @@ pub enum Command {
     Selftest,
     /// Report the board, driver and settings that affect latency, and what to change
     Doctor(doctor::Args),
+    /// Turn a checkpoint into an image, and quantise it if asked
+    Pack(pack::Args),
 }
 
 /// Reads the process's arguments. On `--help` or a mistake, prints and exits.

@@ -19,7 +19,7 @@ pub struct Choice {
 
     /// Threads for work on the CPU [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = one_to(Capacity::MAX_THREADS))]
-    threads: Option<usize>,
+    pub threads: Option<usize>,
 }
 
 /// Parses a count of at most `max`.

@@ -49,3 +49,9 @@ impl From<Error> for Failure {
         }
     }
 }
+
+impl From<deltastep_pack::Error> for Failure {
+    fn from(error: deltastep_pack::Error) -> Self {
+        Self::Input(error.to_string())
+    }
+}

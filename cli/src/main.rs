@@ -12,7 +12,7 @@ mod doctor;
 mod failure;
 mod latency;
 mod memory;
-mod output_file;
+mod pack;
 mod pool;
 mod replay;
 mod selftest;
@@ -40,5 +40,6 @@ fn run(choice: Choice, command: &Command) -> Result<(), Failure> {
         Command::Replay(args) => replay::run(choice, args),
         Command::Selftest => selftest::run(choice),
         Command::Doctor(args) => doctor::run(choice.device, args),
+        Command::Pack(args) => pack::run(choice, args),
     }
 }

@@ -6,11 +6,11 @@ mod case;
 use std::path::PathBuf;
 
 use deltastep::{Capacity, DeltaShape, Error};
+use deltastep_pack::OutputFile;
 use deltastep_reference::{Digest, check};
 
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
-use crate::output_file::OutputFile;
 use crate::{console, memory};
 use case::{Case, Op};
 
@@ -50,7 +50,8 @@ struct Results {
 pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let in_case = |failure: Failure| failure.within(args.case.display());
     let case = Case::load(&args.case).map_err(in_case)?;
-    let out = args.out.as_ref().map(|out| OutputFile::new(out, &args.case)).transpose()?;
+    let out = args.out.as_ref().map(OutputFile::new).transpose()?;
+    out.iter().try_for_each(|out| out.spare(&args.case))?;
     let processor = choice.open(case.layer.shape.value_heads())?;
 
     console::field("device", &processor.device)?;
