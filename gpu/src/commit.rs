@@ -110,9 +110,8 @@ impl LedgerView {
     pub fn fail(self) {
         let now = self.read();
         let anchor = (now.attempts() + 1) << 1 | u64::from(now.bank());
-        if self.0.replace(ANCHOR, anchor) != anchor {
-            self.0.add(FAILURES, 1);
-        }
+        let is_first = self.0.replace(ANCHOR, anchor) != anchor;
+        self.0.add(FAILURES, is_first.into());
     }
 
     /// Notes that the running step finds a cache full. Only for a head that has not arrived yet.

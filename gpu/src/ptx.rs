@@ -30,7 +30,7 @@ pub struct Module {
 
 impl Module {
     /// How many modules there are.
-    pub const COUNT: usize = 3;
+    pub const COUNT: usize = 4;
 
     /// The most images of one.
     pub const MAX_IMAGES: usize = 3;
@@ -66,9 +66,12 @@ const fn ptx_version(architecture: u32) -> (u32, u32) {
 /// The step's own entry points: for Thor, for Orin, for Xavier.
 pub static DELTA_STEP: Module = module!("delta_step", 0, 90, 87, 72);
 
-/// The program kernel, and the ops' own entry points.
+/// The program kernel. Its launch is cooperative, so it cannot start early.
 pub static PROGRAM: Module = module!("program", 1, 87, 72);
+
+/// The ops' own entry points. They use nothing that Orin has and Xavier lacks.
+pub static OPS: Module = module!("ops", 2, 90, 72);
 
 /// The backward ops.
 #[cfg(feature = "grad")]
-pub static GRAD: Module = module!("grad", 2, 72);
+pub static GRAD: Module = module!("grad", 3, 72);

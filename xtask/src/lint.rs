@@ -13,7 +13,7 @@ const FORBIDDEN: [(&str, &str); 12] = [
     ("mad.f32", "its rounding depends on the GPU"),
     ("trap", "a trap destroys the context that other libraries share"),
     (".local", "a register array landed in memory"),
-    ("call.uni", "a function was not inlined"),
+    ("_RN", "a function was not inlined"),
     ("anon_", "a constant table landed in memory"),
     (".nc", "only memory that no launch writes may bypass coherence"),
 ];

@@ -4,6 +4,7 @@ mod assemble;
 mod lint;
 mod modules;
 mod ptx;
+mod text;
 mod tools;
 
 use std::process::ExitCode;

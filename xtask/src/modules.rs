@@ -6,7 +6,7 @@ use deltastep_gpu::delta::Variant;
 use deltastep_gpu::op::MAX_WARPS;
 use deltastep_gpu::ops::{ENTRIES, Entry, Image};
 use deltastep_gpu::program::Program;
-use deltastep_gpu::ptx::{DELTA_STEP, GRAD, Module, PROGRAM};
+use deltastep_gpu::ptx::{DELTA_STEP, GRAD, Module, OPS, PROGRAM};
 use deltastep_gpu::simt::WARP;
 
 /// The step's general kernel, sized for the largest head, sits at its limit on registers.
@@ -21,6 +21,8 @@ pub struct Contents {
     pub kernels: Vec<Kernel>,
     /// Whatever links a module carries all of its images.
     pub max_image_bytes: usize,
+    /// Whether `ptxas` may unroll loops. Those of ops mostly take one turn, and copies fill the caches.
+    pub may_unroll: bool,
 }
 
 /// An entry point.
@@ -41,14 +43,30 @@ pub fn all() -> [Contents; Module::COUNT] {
     });
     let program = Kernel { max_spill_bytes: MAX_PROGRAM_SPILL_BYTES, ..kernel(&Program::ENTRY) };
     let ops = |image| ENTRIES.iter().filter(move |entry| entry.image == image).map(kernel);
-    let forward = [program].into_iter().chain(ops(Image::Forward)).collect();
     [
-        Contents { module: &DELTA_STEP, kernels: steps.into(), max_image_bytes: 360_000 },
-        Contents { module: &PROGRAM, kernels: forward, max_image_bytes: 2_500_000 },
+        Contents {
+            module: &DELTA_STEP,
+            kernels: steps.into(),
+            max_image_bytes: 360_000,
+            may_unroll: true,
+        },
+        Contents {
+            module: &PROGRAM,
+            kernels: vec![program],
+            max_image_bytes: 1_400_000,
+            may_unroll: false,
+        },
+        Contents {
+            module: &OPS,
+            kernels: ops(Image::Forward).collect(),
+            max_image_bytes: 1_400_000,
+            may_unroll: false,
+        },
         Contents {
             module: &GRAD,
             kernels: ops(Image::Backward).collect(),
             max_image_bytes: 400_000,
+            may_unroll: false,
         },
     ]
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use deltastep_gpu::ptx::Image;
 
 use crate::modules::{self, Contents};
-use crate::{assemble, lint, tools};
+use crate::{assemble, lint, text, tools};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
 
@@ -56,7 +56,7 @@ fn build(filter: &str, take: impl Fn(&Path, &str) -> Result<()> + Sync) -> Resul
 
     let run = |(contents, image, name): &(&Contents, &Image, String)| {
         let path = tools::root().join("gpu/ptx").join(name);
-        let text = select(&compile(contents, image)?, contents)?;
+        let text = text::finish(&compile(contents, image)?, contents)?;
         take(&path, &text)
             .and_then(|()| lint::check(image, &text, contents.max_image_bytes))
             .and_then(|()| assemble::check(contents, image, &path))
@@ -89,48 +89,5 @@ fn compile(contents: &Contents, image: &Image) -> Result<String> {
         format!("-Ctarget-cpu=sm_{} -Cjump-tables=no {options}", image.architecture),
     );
     tools::run(&mut cargo)?;
-    Ok(tidy(&fs::read_to_string(output)?))
-}
-
-/// Drops comments and padding, which every program that links the kernels would carry.
-fn tidy(ptx: &str) -> String {
-    let mut text = String::from("// Generated from gpu/src by `cargo xtask ptx`. Do not edit.\n");
-    for line in ptx.lines() {
-        let code = line.split("//").next().unwrap_or_default();
-        let words: Vec<_> = code.split_whitespace().collect();
-        if !words.is_empty() {
-            text += &shorten_label(words.join(" ").replace(", ", ","));
-            text.push('\n');
-        }
-    }
-    text
-}
-
-/// A label holds its function's number, which a change to any other function may move.
-fn shorten_label(line: String) -> String {
-    let parts =
-        line.split_once("$L__BB").and_then(|(front, rest)| Some((front, rest.split_once('_')?.1)));
-    parts.map_or(line.clone(), |(front, block)| format!("{front}$B{block}"))
-}
-
-/// The entry points out of `all`. It tells `ptxas` how many registers a thread may take,
-/// which Rust has no attribute for.
-fn select(all: &str, contents: &Contents) -> Result<String> {
-    // This leaves out functions that only the host calls, and their constants.
-    const HEADER: [&str; 5] = ["//", ".version", ".target", ".address_size", ".extern .shared"];
-    let is_header = |line: &&str| HEADER.iter().any(|start| line.starts_with(start));
-    let mut ptx: String = all.split_inclusive('\n').filter(is_header).collect();
-    let items = all.split(".visible ");
-    for kernel in &contents.kernels {
-        let start = format!(".entry {}(", kernel.name);
-        let entry = items
-            .clone()
-            .find(|item| item.starts_with(&start))
-            .with_context(|| format!("no {start}"))?;
-        let (head, body) = entry.split_once('{').with_context(|| format!("{start} has no body"))?;
-        let (threads, blocks) = (kernel.max_threads, kernel.blocks_per_sm);
-        ptx +=
-            &format!(".visible {head}.maxntid {threads}, 1, 1\n.minnctapersm {blocks}\n{{{body}");
-    }
-    Ok(ptx)
+    Ok(fs::read_to_string(output)?)
 }

@@ -39,6 +39,14 @@ pub(super) enum Launch<'p> {
     Program { cx: &'p Context<'p>, token: u32, jobs: u32 },
 }
 
+/// What one block of a program does for one token.
+pub(super) struct Part {
+    /// At least one.
+    pub jobs: Range<u32>,
+    pub writer: u32,
+    pub token: u32,
+}
+
 /// One value head of one row of the batch.
 #[derive(Clone, Copy)]
 pub(super) struct Job {
@@ -84,15 +92,9 @@ impl<'p> Jobs<'p> {
         }
     }
 
-    /// One token of these `jobs`, which are at least one.
     #[inline(always)]
-    pub fn in_program(
-        cx: &'p Context,
-        params: &'p Params,
-        variant: Variant,
-        jobs: Range<u32>,
-        token: u32,
-    ) -> Self {
+    pub fn in_program(cx: &'p Context, params: &'p Params, variant: Variant, part: Part) -> Self {
+        let Part { jobs, writer, token } = part;
         let layout = variant.specialise(params.layout);
         Self {
             params,
@@ -105,7 +107,7 @@ impl<'p> Jobs<'p> {
             slots: cx.slots,
             is_tuned: variant.is_tuned(),
             first: jobs.start,
-            writer: 0,
+            writer,
             shared: cx.shared.part(0, variant.shared_bytes(&layout) / 4),
         }
     }

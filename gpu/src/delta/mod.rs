@@ -60,7 +60,7 @@ use convolve::Convolve;
 use finish::FinishCrew;
 use gates::{Decays, Gains};
 use job::{Jobs, Launch};
-use prepare::PrepareCrew;
+use prepare::{Prepare, PrepareCrew};
 use update::StateCrew;
 
 /// Warps in all crews but the state's.
@@ -73,10 +73,30 @@ impl Work<Block> for Jobs<'_> {
     #[inline(always)]
     fn work(&self, block: &Block) {
         let jobs = *self;
+        if let Launch::Program { cx, .. } = jobs.launch {
+            for warp in block.warps() {
+                anticipate(&jobs, warp);
+            }
+            cx.await_inputs();
+        }
         // Warps branch off in this order, so those that everything waits for come first.
         let rest = (PrepareCrew(jobs, Gains), (PrepareCrew(jobs, Decays), (Idle(jobs), ())));
         let crews = (StateCrew(jobs), (PrepareCrew(jobs, Convolve), (FinishCrew(jobs), rest)));
         block.phases(jobs.count() + DEPTH - 1, crews);
+    }
+}
+
+/// What a program's block can do while the ops ahead are still running.
+#[inline(always)]
+fn anticipate(jobs: &Jobs, warp: u32) {
+    match warp.checked_sub(jobs.state_warps) {
+        None => StateCrew(*jobs).fetch_first(warp),
+        Some(part @ 0..Convolve::WARPS) => Convolve::prefetch(jobs, part),
+        Some(Convolve::WARPS) => {
+            Decays::prefetch(jobs, 0);
+            Gains::prefetch(jobs, 0);
+        }
+        Some(_) => {}
     }
 }
 
@@ -102,7 +122,6 @@ impl Crew for Idle<'_> {
 #[cfg(not(target_arch = "nvptx64"))]
 const fn register_bytes(state_warps: u32) -> usize {
     use crate::simt::register_bytes;
-    use prepare::Prepare;
     register_bytes::<PrepareCrew<Convolve>>(Convolve::WARPS)
         + register_bytes::<StateCrew>(state_warps)
         + register_bytes::<PrepareCrew<Decays>>(Decays::WARPS)

@@ -5,13 +5,14 @@
 
 use core::ops::Range;
 
-use super::job::Jobs;
+use super::job::{Jobs, Part};
 use super::{Divisor, Layout, MAX_BATCH, Params, Rule, Split, Variant};
-use crate::op::{Batch, Context, MAX_WARPS, Op};
-use crate::simt::{Tensor, perform};
+use crate::op::{Batch, Context, MAX_WARPS, Op, Wait};
+use crate::ops::Settings;
+use crate::program::{Ticket, enter};
+use crate::simt::{Block, Tensor, perform};
 
 const WEIGHTS: u32 = 7;
-const STATE: u32 = 8;
 
 /// The settings of a step. Its operands are q, k, v, g, beta, z, the output, the weights and the
 /// state.
@@ -61,6 +62,17 @@ impl Step {
         }
     }
 
+    #[inline(always)]
+    fn params_of(&self, cx: &Context, token: u32, split: Split) -> Params {
+        let mut operands = [Tensor::EMPTY; 9];
+        for number in 0..9 {
+            let operand = cx.operand(number);
+            operands[number as usize] =
+                if number < WEIGHTS { operand.every(cx.tokens(), token) } else { operand };
+        }
+        self.params(&operands, cx.batch, split)
+    }
+
     /// The program kernel has one tuned variant, for the heads of published models.
     #[inline(always)]
     const fn is_tuned(&self) -> bool {
@@ -78,79 +90,66 @@ impl Step {
         (if best > general { best } else { general }) / 4
     }
 
-    /// Over several tokens, the heads that share a convolution window stay in one block.
+    /// The block's jobs, and its number among the blocks that have the same ones.
     #[inline(always)]
-    fn jobs(&self, cx: &Context) -> Range<u32> {
-        if cx.tokens() == 1 {
-            return cx.share.of(cx.sequences() * self.layout.value_heads);
+    fn jobs(&self, cx: &Context) -> (Range<u32>, Split, u32) {
+        let (count, alone) = (cx.sequences() * self.layout.value_heads, Split::in_turn(1, 1));
+        if cx.tokens() > 1 {
+            // The heads that share a convolution window stay in one block.
+            let groups = cx.share.of(cx.sequences() * self.layout.key_heads);
+            return (groups.start * self.group..groups.end * self.group, alone, 0);
         }
-        let groups = cx.share.of(cx.sequences() * self.layout.key_heads);
-        groups.start * self.group..groups.end * self.group
+        if !cx.has_grid || count * Split::MAX_BLOCKS > cx.block.count() {
+            return (cx.share.of(count), alone, 0);
+        }
+        let (job, writer) =
+            (cx.block.index() / Split::MAX_BLOCKS, cx.block.index() % Split::MAX_BLOCKS);
+        (job..count.min(job + 1), alone.with_writers(Split::MAX_BLOCKS), writer)
     }
 }
 
 impl Op for Step {
     const WARPS: u32 = MAX_WARPS;
+    const AWAITS_INPUTS: bool = true;
 
     fn blocks(&self, sequences: u32, _tokens: u32) -> u32 {
-        sequences * self.layout.value_heads
+        sequences * self.layout.value_heads * Split::MAX_BLOCKS
     }
 
-    #[inline(always)]
-    fn prefetch(&self, cx: &Context, warp: u32, warps: u32) {
-        let (jobs, layout) = (self.jobs(cx), &self.layout);
-        if jobs.is_empty() {
-            return;
-        }
-        let sequence = self.per_row.divide(jobs.start);
-        let head = jobs.start - sequence * layout.value_heads;
-        let part = warp.min(2);
-        let strip =
-            layout.strip(part, if part == 2 { head } else { self.per_key_head.divide(head) });
-        let (start, len) = match warp {
-            0..3 => (strip.weights, (layout.taps + 1) * strip.width),
-            3 => (layout.head_weights(head), layout.head_weights_len()),
-            4 => (layout.norm_weight(), layout.value_width()),
-            _ => (0, 0),
-        };
-        cx.flat::<f32>(WEIGHTS).part(start, len).prefetch();
-
-        let start =
-            u64::from(cx.committed_bank(sequence)) * u64::from(cx.operand(STATE).row_stride);
-        let bank = cx.flat::<f32>(STATE).part(start, layout.bank_len());
-        if warp < 3 {
-            bank.part(strip.window, (layout.taps - 1) * strip.width).prefetch();
-        }
-        bank.part(head * layout.head_len(), layout.head_len()).prefetch_among(warp, warps);
-    }
-
+    /// Each variant is a function of its own, so that one's registers are no concern of the other's.
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        let jobs = self.jobs(cx);
-        if jobs.is_empty() {
-            return;
-        }
+        let Wait::Stage(gate) = cx.wait else { return };
+        let (operands, alone) =
+            (cx.operands.first_chunk().unwrap_or(&[Tensor::EMPTY; 9]), Split::in_turn(1, 1));
+        let is_tuned = self.is_tuned() && self.params(operands, cx.batch, alone).is_aligned();
         for token in 0..cx.tokens() {
-            let mut operands = [Tensor::EMPTY; 9];
-            for number in 0..9 {
-                let operand = cx.operand(number);
-                operands[number as usize] =
-                    if number < WEIGHTS { operand.every(cx.tokens(), token) } else { operand };
-            }
-            let params = self.params(&operands, cx.batch, Split::in_turn(1, 1));
-            // Two calls, so that each has its variant as a constant.
-            if self.is_tuned() && params.is_aligned() {
-                perform(
-                    &Jobs::in_program(cx, &params, Variant::HEAD_128, jobs.clone(), token),
-                    cx.block,
-                );
+            if is_tuned {
+                take_token::<true>(cx.block, gate.take(), token);
             } else {
-                perform(
-                    &Jobs::in_program(cx, &params, Variant::GENERAL, jobs.clone(), token),
-                    cx.block,
-                );
+                take_token::<false>(cx.block, gate.take(), token);
             }
             cx.phase().for_each(drop);
         }
     }
+}
+
+#[inline(always)]
+fn take_token<const IS_TUNED: bool>(block: &Block, ticket: Ticket, token: u32) {
+    enter(
+        block,
+        ticket,
+        token,
+        #[inline(always)]
+        |settings, cx, token| {
+            let Settings::Step(step) = settings else { return };
+            let (jobs, split, writer) = step.jobs(cx);
+            if !jobs.is_empty() {
+                let variant = if IS_TUNED { Variant::HEAD_128 } else { Variant::GENERAL };
+                let (params, part) =
+                    (step.params_of(cx, token, split), Part { jobs, writer, token });
+                perform(&Jobs::in_program(cx, &params, variant, part), cx.block);
+            }
+        },
+    );
 }

@@ -86,6 +86,9 @@ impl Split {
     /// traffic, as the block that gives the output is then the slowest.
     const WRITERS: u32 = 2;
 
+    /// The most blocks for one job.
+    pub(super) const MAX_BLOCKS: u32 = 1 + Self::WRITERS;
+
     /// At most `max_blocks` blocks, which take `jobs` jobs in turn.
     #[inline]
     pub fn in_turn(jobs: u32, max_blocks: u32) -> Self {
@@ -97,7 +100,7 @@ impl Split {
     #[must_use]
     #[inline]
     pub fn with_writers(self, sms: u32) -> Self {
-        let has_room = self.stride * (1 + Self::WRITERS) <= sms.min(MAX_SHARES);
+        let has_room = self.stride * Self::MAX_BLOCKS <= sms.min(MAX_SHARES);
         if has_room { Self { writers: Self::WRITERS, ..self } } else { self }
     }
 

@@ -4,7 +4,7 @@
 //! soon as it has moved a tile from there to its registers it starts to copy the one that lands
 //! there next, which arrives while it works and stores.
 
-use super::job::{Jobs, Place};
+use super::job::{Jobs, Launch, Place};
 use super::layout::{GROUP_ROWS, MAX_KEY_DIM, TILE_COLUMNS};
 use super::stage::Stage;
 use crate::simt::{
@@ -28,6 +28,23 @@ impl StateCrew<'_> {
     #[inline(always)]
     fn is_needed(&self, warp: u32) -> bool {
         self.0.gives_output() || self.0.stores_state(warp)
+    }
+
+    /// In a program, starts the copies of the first job, which depend on no other op.
+    #[inline(always)]
+    pub fn fetch_first(&self, warp: u32) {
+        let (jobs, job) = (&self.0, self.0.get(0));
+        if self.is_needed(warp) {
+            self.fetch(warp, Place::new(job, &jobs.ledger(job).read()));
+        }
+    }
+
+    #[inline(always)]
+    fn fetch(&self, warp: u32, place: Place) {
+        let (jobs, own) = (&self.0, warp * self.0.landings);
+        for i in 0..jobs.landings {
+            jobs.landing(own + i).start_copy(jobs.tile(place, own + i));
+        }
     }
 }
 
@@ -67,8 +84,8 @@ impl Crew for StateCrew<'_> {
         let own = warp * jobs.landings;
         let Some(turn) = phase.checked_sub(1) else {
             // Not before the first barrier, which keeps the small vectors' loads ahead of these.
-            for i in 0..jobs.landings {
-                jobs.landing(own + i).start_copy(jobs.tile(*place, own + i));
+            if matches!(jobs.launch, Launch::Own { .. }) {
+                self.fetch(warp, *place);
             }
             return;
         };

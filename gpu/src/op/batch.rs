@@ -43,7 +43,7 @@ impl Batch {
                 ledger.arrive(block.index(), block.count(), sound);
             }
         }
-        if block.is_leader() {
+        if block.is_warp(0) {
             self.report.sign(block.index(), block.sm());
         }
     }

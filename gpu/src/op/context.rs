@@ -1,11 +1,12 @@
 //! All that one block knows while it runs one op.
 
+use core::hint::cold_path;
 use core::ops::Range;
 
 use super::{Batch, MAX_OPERANDS, Share, turns};
 use crate::commit::LedgerView;
-use crate::program::Operand;
-use crate::simt::{Block, Elements, Mask, Shared, Span, Table, Tensor};
+use crate::program::Gate;
+use crate::simt::{Block, Elements, Mask, Shared, Span, Table, Tensor, U32, await_launch_ahead};
 
 /// One block's view of one op in one launch.
 pub(crate) struct Context<'c> {
@@ -13,23 +14,36 @@ pub(crate) struct Context<'c> {
     /// Warps in the block.
     pub warps: u32,
     pub share: Share,
+    /// Whether the op has the whole grid, and may use blocks just to save time.
+    pub has_grid: bool,
+    pub wait: Wait<'c>,
     /// As much as the op asked for, with any contents.
     pub shared: Shared,
     pub batch: &'c Batch,
     pub slots: Table<u16>,
-    pub operands: Operands<'c>,
+    pub operands: &'c [Tensor; MAX_OPERANDS],
 }
 
-/// On the GPU the kind is a constant.
+/// What stands between an op and its inputs. On the GPU the kind is a constant.
 #[derive(Clone, Copy)]
-pub(crate) enum Operands<'c> {
-    /// The host has found them.
-    Linked(&'c [Tensor; MAX_OPERANDS]),
-    /// An instruction names them, relative to the launch's bases.
-    Relative(&'c [Operand; MAX_OPERANDS], Table<Tensor>),
+pub(crate) enum Wait<'c> {
+    /// The launch ahead in the stream.
+    Launch,
+    /// The stage ahead in the program.
+    Stage(&'c Gate<'c>),
 }
 
 impl Context<'_> {
+    /// Until this has returned, earlier ops may still be running. All warps call it, between phases,
+    /// and later calls cost next to nothing.
+    #[inline(always)]
+    pub fn await_inputs(&self) {
+        match self.wait {
+            Wait::Launch => await_launch_ahead(),
+            Wait::Stage(gate) => gate.pass(),
+        }
+    }
+
     /// The warps, for a loop that is one phase. A barrier follows it.
     #[inline(always)]
     pub fn phase(&self) -> impl Iterator<Item = u32> + use<> {
@@ -63,22 +77,13 @@ impl Context<'_> {
     /// bank. In an op with an entry point of its own, `number` must be a constant.
     #[inline(always)]
     pub fn operand(&self, number: u32) -> Tensor {
-        match self.operands {
-            Operands::Linked(tensors) => tensors[number as usize % MAX_OPERANDS],
-            Operands::Relative(operands, bases) => {
-                let operand = &operands[number as usize % MAX_OPERANDS];
-                operand.link(bases.get(operand.base.into()))
-            }
-        }
+        self.operands[number as usize % MAX_OPERANDS]
     }
 
     /// Whether an optional operand was given.
     #[inline(always)]
     pub fn has(&self, number: u32) -> bool {
-        match self.operands {
-            Operands::Linked(tensors) => tensors[number as usize % MAX_OPERANDS].bytes.bytes() != 0,
-            Operands::Relative(operands, _) => operands[number as usize % MAX_OPERANDS].bytes != 0,
-        }
+        self.operand(number).bytes.bytes() != 0
     }
 
     /// `len` elements of a row of an operand, from `start` on.
@@ -97,7 +102,9 @@ impl Context<'_> {
     /// the lowest bit. This waits for memory.
     #[inline(always)]
     pub fn committed_bank(&self, sequence: u32) -> u32 {
-        2 * u32::from(self.slots.get(sequence)) + self.ledger(sequence).read().bank()
+        // The shuffle tells `ptxas` that the lanes agree on it, and on what they load from the bank.
+        let bank = U32::splat(self.ledger(sequence).read().bank()).in_lane(0);
+        2 * u32::from(self.slots.get(sequence)) + bank
     }
 
     /// Fails the step of a row's sequence, unless `sound` holds in all lanes.
@@ -111,6 +118,7 @@ impl Context<'_> {
     /// Fails the step of a row's sequence.
     #[inline(always)]
     pub fn fail(&self, row: u32) {
+        cold_path();
         let sequence = (row / self.tokens().max(1)).min(self.sequences() - 1);
         self.batch.report.fail(sequence);
         self.ledger(sequence).fail();

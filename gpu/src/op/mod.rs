@@ -13,11 +13,11 @@ mod context;
 mod tasks;
 
 pub use batch::Batch;
-pub(crate) use context::{Context, Operands};
+pub(crate) use context::{Context, Wait};
 pub use tasks::{Count, Share};
 pub(crate) use tasks::{Pairs, turns};
 
-use crate::simt::Work;
+use crate::simt::{STARTS_EARLY, Work};
 
 /// The most operands of one op.
 pub const MAX_OPERANDS: usize = 12;
@@ -34,11 +34,14 @@ pub(crate) trait Op {
     /// Warps in a block of its own entry point.
     const WARPS: u32;
 
+    /// Whether `run` calls [`Context::await_inputs`] itself, after what it can do without them.
+    const AWAITS_INPUTS: bool = false;
+
     /// How many such blocks it can keep busy.
     fn blocks(&self, sequences: u32, tokens: u32) -> u32;
 
     /// Has the L2 cache fetch weights or state, while earlier ops may still be running. So it must
-    /// not read what they write. Each of `warps` warps calls it.
+    /// not read what they write. Each of `warps` warps calls it, unless the op awaits its inputs.
     #[inline(always)]
     fn prefetch(&self, _cx: &Context, _warp: u32, _warps: u32) {}
 
@@ -49,6 +52,15 @@ pub(crate) trait Op {
 impl<O: Op> Work<Context<'_>> for O {
     #[inline(always)]
     fn work(&self, cx: &Context) {
+        if !O::AWAITS_INPUTS {
+            // With nothing to wait for, the loads follow at once, and this would only delay them.
+            if STARTS_EARLY || matches!(cx.wait, Wait::Stage(_)) {
+                for warp in cx.block.warps() {
+                    self.prefetch(cx, warp, cx.warps);
+                }
+            }
+            cx.await_inputs();
+        }
         self.run(cx);
     }
 }

@@ -20,11 +20,6 @@ impl Share {
         Self { from: (block * each).min(Self::WHOLE), to: (block * each + each).min(Self::WHOLE) }
     }
 
-    #[inline(always)]
-    pub(crate) fn is_empty(self) -> bool {
-        self.from == self.to
-    }
-
     /// The block's tasks out of `count`. There may be none.
     #[inline(always)]
     pub(crate) fn of(self, count: u32) -> Range<u32> {
@@ -107,13 +102,13 @@ impl Count {
 
     /// The number.
     #[inline(always)]
-    pub const fn get(self) -> u32 {
+    pub const fn get(&self) -> u32 {
         self.value
     }
 
     /// The quotient and the remainder of an `index` below 2³¹.
     #[inline(always)]
-    pub(crate) fn split(self, index: u32) -> (u32, u32) {
+    pub(crate) fn split(&self, index: u32) -> (u32, u32) {
         let high = (u64::from(index * 2) * u64::from(self.reciprocal)) >> 32;
         let quotient = high as u32 >> self.shift;
         (quotient, index - quotient * self.value)

@@ -8,7 +8,7 @@
 //! With `cubic` zero this is SiLU. It is also GELU's tanh form, since ½·(1 + tanh x) = σ(2x).
 
 use crate::math::sigmoid;
-use crate::simt::{Quad, each};
+use crate::simt::{F32, Quad};
 
 /// The constants in the formula.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,12 +24,18 @@ pub struct Gating {
 impl Gating {
     /// The limit can hide an infinity, so the caller checks both inputs.
     #[inline(always)]
-    pub(crate) fn apply(&self, mut gate: Quad, mut up: Quad) -> Quad {
+    pub(crate) fn of(&self, gate: F32, up: F32) -> F32 {
+        let (gate, up) = (gate.min(self.limit), up.min(self.limit).max(-self.limit));
+        let slope = (gate * self.cubic).mul_add(gate, self.linear);
+        gate * sigmoid(gate * slope) * (up + self.up_shift)
+    }
+
+    /// The same for four elements a lane.
+    #[inline(always)]
+    pub(crate) fn apply(&self, mut gate: Quad, up: Quad) -> Quad {
         for i in 0..4 {
-            gate.0[i] = gate.0[i].min(self.limit);
-            up.0[i] = up.0[i].min(self.limit).max(-self.limit);
+            gate.0[i] = self.of(gate.0[i], up.0[i]);
         }
-        let slope = (gate * self.cubic).mul_add(gate, self.linear.into());
-        gate * each!(sigmoid(gate * slope)) * (up + self.up_shift)
+        gate
     }
 }

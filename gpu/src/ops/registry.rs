@@ -4,13 +4,15 @@ use core::ffi::CStr;
 use core::mem::offset_of;
 
 use super::Settings;
-use crate::op::{Batch, Context, MAX_OPERANDS, Op, Operands, Share};
+use crate::op::{Batch, Context, MAX_OPERANDS, Op, Share, Wait};
 use crate::simt::{Block, Tensor, perform};
 
 /// Which kernel image holds an entry point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Image {
-    /// That of programs.
+    /// That of the program kernel.
+    Program,
+    /// That of the ops' own entry points.
     Forward,
     /// That of the `grad` feature.
     Backward,
@@ -29,6 +31,7 @@ pub struct Entry {
 
 impl Entry {
     /// `name` ends in a NUL.
+    #[inline]
     pub(crate) const fn new(name: &'static str, warps: u32, image: Image) -> Self {
         match CStr::from_bytes_with_nul(name.as_bytes()) {
             Ok(name) => Self { name, warps, image },
@@ -59,15 +62,15 @@ impl SoloParams {
             block,
             warps: O::WARPS,
             share: Share::of_block(block.index(), self.share_each),
+            has_grid: false,
+            wait: Wait::Launch,
             shared: block.shared(shared_len),
             batch: &self.batch,
             slots: self.batch.slots(block, offset_of!(Self, batch)),
-            operands: Operands::Linked(&self.operands),
+            operands: &self.operands,
         };
-        for warp in block.warps() {
-            op.prefetch(&cx, warp, O::WARPS);
-        }
         perform(op, &cx);
+        cx.await_inputs();
         self.batch.leave(block, O::WARPS, cx.slots, true);
     }
 }
@@ -136,21 +139,12 @@ macro_rules! ops {
                 }
             }
 
-            #[inline(always)]
-            pub(crate) fn prefetch(&self, cx: &$crate::op::Context, warp: u32, warps: u32) {
-                match self {
-                    $(Self::$inner(op) => $crate::op::Op::prefetch(op, cx, warp, warps),)*
-                    $(Self::$forward(op) => $crate::op::Op::prefetch(op, cx, warp, warps),)*
-                    $(Self::$backward(_) => {})*
-                }
-            }
-
             /// Runs it in the program kernel.
             #[inline(always)]
-            pub(crate) fn run(&self, cx: &$crate::op::Context) {
+            pub(crate) fn run(&self, block: &$crate::simt::Block, ticket: $crate::program::Ticket) {
                 match self {
-                    $(Self::$inner(op) => $crate::simt::perform(op, cx),)*
-                    $(Self::$forward(op) => $crate::simt::perform(op, cx),)*
+                    $(Self::$inner(_) => $crate::ops::registry::ops!(@enter $inner, block, ticket),)*
+                    $(Self::$forward(_) => $crate::ops::registry::ops!(@enter $forward, block, ticket),)*
                     $(Self::$backward(_) => {})*
                 }
             }
@@ -170,8 +164,15 @@ macro_rules! ops {
             }
         }
 
-        $($crate::ops::registry::ops!(@entry_point "program" $forward_entry $forward);)*
+        $($crate::ops::registry::ops!(@entry_point "ops" $forward_entry $forward);)*
         $($crate::ops::registry::ops!(@entry_point "grad" $backward_entry $backward);)*
+    };
+    (@enter $variant:ident, $block:expr, $ticket:expr) => {
+        $crate::program::enter($block, $ticket, 0, #[inline(always)] |settings, cx, _| {
+            if let Settings::$variant(op) = settings {
+                $crate::simt::perform(op, cx);
+            }
+        })
     };
     (@entry $name:ident $op:ty, $image:ident) => {
         Entry::new(concat!(stringify!($name), "\0"), <$op as $crate::op::Op>::WARPS, Image::$image)

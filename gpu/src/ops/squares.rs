@@ -18,12 +18,8 @@ pub const STRETCH: u32 = PASSES as u32 * PASS;
 /// Starts to load stretch number `stretch` of a row. What lies past the end is zero.
 #[inline(always)]
 pub fn load(row: Elements, stretch: u32) -> [Loading; PASSES] {
-    let mut passes = [Loading::zeros(); PASSES];
-    for pass in 0..PASSES {
-        let start = stretch * STRETCH + pass as u32 * PASS;
-        passes[pass] = row.pass(start.min(row.len())).load();
-    }
-    passes
+    let start = (stretch * STRETCH).min(row.len());
+    row.part(start, row.len() - start).load_passes()
 }
 
 /// What `load` fetched.

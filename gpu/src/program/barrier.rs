@@ -5,9 +5,9 @@
 //! word is zero again once all have left, however far each one came.
 //!
 //! A share dwarfs any count of arrivals, so the word also tells whether a block has left. Before the
-//! last barrier that can only be one that gave up, and then the others do too. At the last barrier
-//! they go on, over inputs that may be incomplete. Nothing comes of that: the block that gave up has
-//! failed the step, and no op lets its inputs lead it out of bounds.
+//! last barrier that can only be one that gave up, and then the others do too. Blocks leave at the end
+//! of a stage, so they may run one over inputs that are incomplete. Nothing comes of that: the block
+//! that gave up fails the step, and no op lets its inputs lead it out of bounds.
 
 use crate::commit::MAX_SHARES;
 use crate::simt::{Block, Span};
@@ -35,10 +35,10 @@ impl Barrier {
         }
     }
 
-    /// Whether barrier `number`, from 1, opened within `patience` looks. There is no barrier 0.
+    /// Whether barrier `number`, from 1, opened within `patience` looks.
     #[inline(always)]
     pub fn wait(self, number: u32, is_last: bool, patience: u32) -> bool {
-        if number == 0 || self.blocks == 1 {
+        if self.blocks == 1 {
             return true;
         }
         for _ in 0..patience {

@@ -10,18 +10,25 @@ pub const MAX_STAGE_OPS: u32 = 8;
 /// With this many blocks for each op of a stage, none is shared by two ops.
 const BLOCKS_TO_SPARE: u32 = 4;
 
-/// An op, its operands, and its place in its stage.
+/// An op, and its operands.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Instruction {
+    pub head: Head,
+    pub operands: [Operand; MAX_OPERANDS],
+}
+
+/// An op, and its place in its stage.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(16))]
-pub struct Instruction {
+pub struct Head {
     /// Its part of the grid.
     pub portion: Portion,
     /// The number of its stage.
     pub stage: u32,
     /// The op.
     pub settings: Settings,
-    /// Its operands.
-    pub operands: [Operand; MAX_OPERANDS],
 }
 
 /// Rows at an offset from one of the launch's bases.
@@ -58,7 +65,7 @@ impl Operand {
 
 /// An op's part of the grid. Its stage's ops lie side by side from 0 to 1, each as wide as its cost.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Portion {
     /// Where it starts: exactly where the op before it ends.
     pub from: f32,
@@ -71,14 +78,10 @@ pub struct Portion {
 }
 
 impl Portion {
-    /// The tasks that fall to one of `blocks` blocks.
+    /// How much of the op's tasks falls to the blocks before `block`, out of `blocks`.
     #[inline(always)]
-    pub(super) fn share(&self, block: u32, blocks: u32) -> Share {
-        let (start, end) = (self.edge(self.from, 0, blocks), self.edge(self.to, 1, blocks));
-        Share {
-            from: fraction(block as f32, start, end),
-            to: fraction((block + 1) as f32, start, end),
-        }
+    pub(super) fn before(&self, block: u32, blocks: u32) -> u32 {
+        fraction(block as f32, self.edge(self.from, 0, blocks), self.edge(self.to, 1, blocks))
     }
 
     /// Where the portion starts or ends, in blocks. Two ops in one block run one after the other,
@@ -118,7 +121,8 @@ mod tests {
                 let portion = Portion { from: edge[0], to: edge[1], index, count: 5 };
                 for tasks in [1, 7, blocks, 1 << 30] {
                     let end = (0..blocks).fold(0, |next, block| {
-                        let own = portion.share(block, blocks).of(tasks);
+                        let [from, to] = [block, block + 1].map(|it| portion.before(it, blocks));
+                        let own = Share { from, to }.of(tasks);
                         assert!(own.start == next && own.end >= next, "{portion:?} in {blocks}");
                         own.end
                     });

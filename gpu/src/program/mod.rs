@@ -4,22 +4,27 @@
 //! across the grid follows it. They share the blocks in proportion to their cost, so a block of a
 //! large GPU runs only one of them.
 //!
-//! Between two stages, one warp of each block waits at the barrier. Meanwhile the others have the L2
-//! cache fetch the weights of the stage ahead, and copy the instructions of the one after that to
-//! shared memory. Once the barrier opens, nothing but the activations is missing.
+//! A block does not wait as soon as it has arrived at a barrier. It first copies the instructions of
+//! the stage after next to shared memory, enters its next op, and has the L2 cache fetch that op's
+//! weights. Once the barrier opens, nothing but the activations is missing.
 
 mod barrier;
+mod desk;
 mod instruction;
+mod ticket;
 mod window;
 
 use core::mem::offset_of;
 
-pub use instruction::{Instruction, MAX_STAGE_OPS, Operand, Portion};
+pub(crate) use desk::{Gate, enter};
+pub use instruction::{Head, Instruction, MAX_STAGE_OPS, Operand, Portion};
+pub(crate) use ticket::Ticket;
 
-use crate::op::{Batch, Context, MAX_WARPS, Operands};
+use crate::op::{Batch, MAX_WARPS};
 use crate::ops::{Entry, Image};
-use crate::simt::{Block, Kernel, Shared, Span, Tensor, entry_point};
+use crate::simt::{Block, Kernel, Span, Table, Tensor, entry_point};
 use barrier::Barrier;
+use desk::Desk;
 use window::Window;
 
 /// The most inputs and outputs of a program, together.
@@ -27,6 +32,12 @@ pub const MAX_PORTS: usize = 32;
 
 /// The program's own device memory, the mailbox's inputs, and then each port.
 pub const BASES: usize = 2 + MAX_PORTS;
+
+/// Ops give their first tasks to the first warps, so the last ones have the chores between stages.
+/// Each of those stalls its warp for a trip to memory.
+const WAITING_WARP: u32 = MAX_WARPS - 1;
+const ARRIVING_WARP: u32 = WAITING_WARP - 1;
+const FIRST_FETCHING_WARP: u32 = ARRIVING_WARP - MAX_STAGE_OPS;
 
 /// The argument of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +53,8 @@ pub struct Params {
     pub patience: u32,
     /// Floats of shared memory for the ops.
     pub shared_len: u32,
+    /// Whether a block that has no task is idle hardware, as on a GPU, and not time that could be saved.
+    pub blocks_are_free: bool,
     /// What the operands are relative to.
     pub bases: [Tensor; BASES],
     /// The sequences.
@@ -54,10 +67,10 @@ pub struct Program;
 
 impl Program {
     /// Its entry point.
-    pub const ENTRY: Entry = Entry::new("program\0", MAX_WARPS, Image::Forward);
+    pub const ENTRY: Entry = Entry::new("program\0", MAX_WARPS, Image::Program);
 
-    /// Floats of shared memory that it needs beside those of its ops: two windows, and a flag.
-    pub const SHARED_LEN: u32 = 2 * Window::LEN + 4;
+    /// Floats of shared memory that it needs beside those of its ops.
+    pub const SHARED_LEN: u32 = Desk::LEN;
 }
 
 impl Kernel for Program {
@@ -65,108 +78,89 @@ impl Kernel for Program {
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn run(&self, block: &Block, params: &Params) {
-        let shared = block.shared(Self::SHARED_LEN + params.shared_len);
-        let walk = Walk { block, params, shared, barrier: Barrier::new(params.barrier, block) };
+        let (desk, barrier) = (Desk::new(block), Barrier::new(params.barrier, block));
         let (mut first, mut turn) = (block.resumes_at().unwrap_or(0), 0);
         for warp in block.phase() {
-            walk.window(turn).fill(block, params.instructions, first, warp);
+            desk.set_up(params, (warp + MAX_WARPS - ARRIVING_WARP) % MAX_WARPS);
+            let bases = block.table(offset_of!(Params, bases), &params.bases);
+            fetch(block, params.instructions, bases, desk.window(turn), first, warp);
         }
-        let (barriers, is_sound) = loop {
-            let window = walk.window(turn);
-            let Instruction { portion, stage, .. } = window.instruction(0);
-            let count = portion.count.min(params.instructions.len() - first);
-            let barriers = stage - params.first_stage;
-            let is_last = first + count == params.instructions.len();
-            let flag = shared.part(2 * Window::LEN, 1);
-            for warp in block.phase() {
-                if let Some(warp) = warp.checked_sub(1) {
-                    walk.prefetch(window, count, warp);
-                    walk.window(turn + 1).fill(block, params.instructions, first + count, warp);
-                } else {
-                    let is_open = walk.barrier.wait(barriers, is_last, params.patience);
-                    flag.set(0, if is_open { 1.0 } else { 0.0 });
+        let is_sound = loop {
+            let mut ticket = Ticket(block.apart(first, turn, begin_stage));
+            first += desk.window(turn).instruction(0).head.portion.count;
+            let is_sound = loop {
+                if ticket.has_op() {
+                    desk.window(ticket.turn())
+                        .instruction(ticket.index())
+                        .head
+                        .settings
+                        .run(block, ticket);
                 }
+                let is_sound = !desk.has_stalled();
+                // Shared memory is rewritten only after all warps have read it.
+                block.phase().for_each(drop);
+                ticket = ticket.next();
+                if !ticket.has_op() {
+                    break is_sound;
+                }
+            };
+            if ticket.is_last() || !is_sound {
+                break is_sound;
             }
-            if flag.get(0) != 1.0 {
-                break (barriers, false);
+            if block.is_warp(ARRIVING_WARP) {
+                barrier.arrive();
             }
-            walk.run(window, count);
-            if is_last {
-                break (barriers, true);
-            }
-            if block.is_leader() {
-                walk.barrier.arrive();
-            }
-            (first, turn) = (first + count, turn + 1);
+            turn += 1;
             if block.pauses_at(first) {
                 return;
             }
         };
-        if block.is_leader() {
-            walk.barrier.leave(barriers);
+        if block.is_warp(ARRIVING_WARP) {
+            barrier.leave(desk.window(turn).instruction(0).head.stage - params.first_stage);
             if !is_sound {
                 params.batch.report.stall();
             }
         }
-        params.batch.leave(block, MAX_WARPS, walk.slots(), is_sound);
+        let slots = params.batch.slots(block, offset_of!(Params, batch));
+        params.batch.leave(block, MAX_WARPS, slots, is_sound);
     }
 }
 
 entry_point!("program", program, |block, params: &Params| Program.run(block, params));
 
-/// One block's way through the list.
-struct Walk<'w> {
-    block: &'w Block,
-    params: &'w Params,
-    shared: Shared,
-    barrier: Barrier,
+/// Gives the ticket for the stage that starts at instruction `first`, and fetches the next stage.
+#[inline(always)]
+fn begin_stage(block: &Block, first: u32, turn: u32) -> u32 {
+    let desk = Desk::new(block);
+    let (params, window) = (desk.params(), desk.window(turn));
+    let (head, left) = (&window.instruction(0).head, params.instructions.len() - first);
+    let (count, barrier) = (head.portion.count.min(left), head.stage - params.first_stage);
+    let ticket = Ticket::new(window.ops_with_tasks(count), turn, count == left, barrier);
+    for warp in block.warps() {
+        let bases = Table::in_copy(&params.bases);
+        fetch(block, params.instructions, bases, desk.window(turn + 1), first + count, warp);
+    }
+    if !ticket.has_op() {
+        // Even so it must not arrive at the next barrier before this one has opened.
+        desk.gate(ticket).pass();
+    }
+    ticket.0
 }
 
-impl Walk<'_> {
-    #[inline(always)]
-    fn window(&self, turn: u32) -> Window {
-        Window::new(self.shared.part(turn % 2 * Window::LEN, Window::LEN))
-    }
-
-    #[inline(always)]
-    fn slots(&self) -> crate::simt::Table<u16> {
-        self.params.batch.slots(self.block, offset_of!(Params, batch))
-    }
-
-    /// `warp` is one of all warps but the one that waits.
-    #[inline(always)]
-    fn prefetch(&self, window: Window, count: u32, warp: u32) {
-        for index in 0..count {
-            let cx = self.context(&window, index);
-            if !cx.share.is_empty() {
-                window.instruction(index).settings.prefetch(&cx, warp, MAX_WARPS - 1);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn run(&self, window: Window, count: u32) {
-        for index in 0..count {
-            let cx = self.context(&window, index);
-            if !cx.share.is_empty() {
-                window.instruction(index).settings.run(&cx);
-            }
-        }
-        // A block without tasks has passed no barrier, and its other warps may still be reading.
-        self.block.phase().for_each(drop);
-    }
-
-    #[inline(always)]
-    fn context<'c>(&'c self, window: &'c Window, index: u32) -> Context<'c> {
-        let bases = self.block.table(offset_of!(Params, bases), &self.params.bases);
-        Context {
-            block: self.block,
-            warps: MAX_WARPS,
-            share: window.share(index),
-            shared: self.shared.after(Program::SHARED_LEN),
-            batch: &self.params.batch,
-            slots: self.slots(),
-            operands: Operands::Relative(&window.instruction(index).operands, bases),
-        }
+/// A warp's part in filling a window with the instructions from `first` on. Those past the end of the
+/// stage come too, as its length is in the first, and the L2 cache fetches as many again.
+#[inline(always)]
+fn fetch(
+    block: &Block,
+    all: Span<Instruction>,
+    bases: Table<Tensor>,
+    window: Window,
+    first: u32,
+    warp: u32,
+) {
+    let index = warp.wrapping_sub(FIRST_FETCHING_WARP);
+    if index < MAX_STAGE_OPS && first + index < all.len() {
+        all.part((first + index + MAX_STAGE_OPS).min(all.len() - 1), 1).prefetch();
+        window.fill(block, all.part(first + index, 1), bases, index);
     }
 }

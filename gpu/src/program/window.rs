@@ -1,64 +1,72 @@
-//! A stage's instructions in shared memory, each with this block's share of its tasks.
+//! A stage's instructions in shared memory, made ready for this launch and this block.
 
-use super::{Instruction, MAX_STAGE_OPS, Portion};
-use crate::op::Share;
-use crate::simt::{Block, PASS, Shared, Span};
+use core::mem::offset_of;
 
-/// Floats in an instruction, which one load of a warp fetches.
-const INSTRUCTION_LEN: u32 = size_of::<Instruction>() as u32 / 4;
-const _: () = assert!(INSTRUCTION_LEN <= PASS);
+use super::{Head, Instruction, MAX_STAGE_OPS, Operand, Portion};
+use crate::op::{MAX_OPERANDS, Share};
+use crate::simt::{Block, PASS, Shared, Span, Table, Tensor, each_lane, lane};
 
-/// An instruction, and a share with its padding.
-const ENTRY_LEN: u32 = INSTRUCTION_LEN + 4;
+/// An instruction whose operands have been found, with the block's share of its tasks.
+#[repr(C)]
+pub(super) struct Ready {
+    pub head: Head,
+    pub operands: [Tensor; MAX_OPERANDS],
+    pub share: Share,
+}
+
+// Lengths and places in floats.
+const READY_LEN: u32 = size_of::<Ready>() as u32 / 4;
+const HEAD_LEN: u32 = size_of::<Head>() as u32 / 4;
+const TENSOR_LEN: u32 = size_of::<Tensor>() as u32 / 4;
+const SHARE: u32 = offset_of!(Ready, share) as u32 / 4;
+const _: () = assert!(HEAD_LEN <= PASS);
 
 #[derive(Clone, Copy)]
 pub(super) struct Window(Shared);
 
 impl Window {
     /// Floats in a window.
-    pub const LEN: u32 = MAX_STAGE_OPS * ENTRY_LEN;
+    pub const LEN: u32 = MAX_STAGE_OPS * READY_LEN;
 
     #[inline(always)]
     pub fn new(memory: Shared) -> Self {
         Self(memory)
     }
 
-    /// One warp's part of fetching the instructions from `first` on. Those past the end of the stage
-    /// come too, as its length is in the first.
+    /// One warp makes an `instruction` ready, as the window's number `index`.
     #[inline(always)]
-    pub fn fill(self, block: &Block, instructions: Span<Instruction>, first: u32, warp: u32) {
-        if first + warp >= instructions.len() {
-            return;
+    pub fn fill(
+        self,
+        block: &Block,
+        instruction: Span<Instruction>,
+        bases: Table<Tensor>,
+        index: u32,
+    ) {
+        let (ready, words) = (self.0.part(index * READY_LEN, READY_LEN), instruction.cast::<f32>());
+        let (head, portion) = (words.part(0u32, HEAD_LEN).load(), words.cast::<Portion>().read(0));
+        for number in each_lane(MAX_OPERANDS as u32) {
+            let operand = words.up_to(HEAD_LEN.into(), u64::MAX).cast::<Operand>().read(number);
+            let tensor = operand.link(bases.get(operand.base.into()));
+            ready.after(HEAD_LEN + number * TENSOR_LEN).write(tensor);
         }
-        let words = instructions.part(first + warp, 1).cast::<f32>();
-        if warp >= MAX_STAGE_OPS {
-            return words.prefetch();
+        ready.part(0, HEAD_LEN).store(head);
+        for end in each_lane(2) {
+            ready.after(SHARE + end).write(portion.before(block.index() + end, block.count()));
         }
-        let (entry, all) = (self.entry(warp), words.load());
-        let (index, count) = (words.get(2).to_bits(), words.get(3).to_bits());
-        let portion = Portion { from: words.get(0), to: words.get(1), index, count };
-        let share = portion.share(block.index(), block.count());
-        entry.part(0, INSTRUCTION_LEN).store(all);
-        entry.set(INSTRUCTION_LEN, f32::from_bits(share.from));
-        entry.set(INSTRUCTION_LEN + 1, f32::from_bits(share.to));
     }
 
-    /// Only for an instruction that `fill` fetched, and until the window is filled again.
+    /// Only for one that `fill` made, and until the window is filled again.
     #[inline(always)]
     #[allow(unsafe_code)]
-    pub fn instruction(&self, index: u32) -> &Instruction {
-        // SAFETY: the entry is a copy of an instruction, and the next `fill` comes after a barrier.
-        unsafe { self.entry(index).as_ref() }
+    pub fn instruction(&self, index: u32) -> &Ready {
+        // SAFETY: `fill` wrote all of it, and the next `fill` comes after a barrier.
+        unsafe { self.0.after(index * READY_LEN).as_ref() }
     }
 
+    /// A bit for each of the first `count` instructions, set if the block has a share of its tasks.
     #[inline(always)]
-    pub fn share(&self, index: u32) -> Share {
-        let words = self.entry(index).after(INSTRUCTION_LEN);
-        Share { from: words.get(0).to_bits(), to: words.get(1).to_bits() }
-    }
-
-    #[inline(always)]
-    fn entry(&self, index: u32) -> Shared {
-        self.0.part(index * ENTRY_LEN, ENTRY_LEN)
+    pub fn ops_with_tasks(&self, count: u32) -> u32 {
+        let (all, from) = (self.0.part(0, count * READY_LEN), lane() * READY_LEN + SHARE);
+        all.pick(from).to_bits().less_than(all.pick(from + 1).to_bits()).bits()
     }
 }

@@ -80,6 +80,13 @@ impl<T: Copy> Span<T> {
         self.part(start, (self.len() - start).min(PASS))
     }
 
+    /// One element, which is aligned to 8 bytes and has at most 32.
+    #[inline(always)]
+    pub(crate) fn read(self, index: u32) -> T {
+        // SAFETY: the element is inside the view.
+        unsafe { target::read_value(self.address_of(index)) }
+    }
+
     /// Starts moving the view into the L2 cache.
     #[inline(always)]
     pub(crate) fn prefetch(self) {
@@ -178,13 +185,34 @@ impl Span<u64> {
 /// An array in the launch's argument. Indexing the argument itself by a variable would make the
 /// compiler copy all of it to each thread's stack.
 #[derive(Clone, Copy)]
-pub(crate) struct Table<T>(pub(super) Span<T>);
+pub(crate) struct Table<T> {
+    entries: Span<T>,
+    is_copy: bool,
+}
 
 impl<T: Copy> Table<T> {
     #[inline(always)]
+    pub(super) fn in_argument(address: u64, array: &[T]) -> Self {
+        Self { entries: Span::new(address, array.len() as u64), is_copy: false }
+    }
+
+    /// An array in a copy of the argument in shared memory, which outlives the table.
+    #[inline(always)]
+    pub fn in_copy(array: &[T]) -> Self {
+        let address = array.as_ptr().expose_provenance() as u64;
+        Self { is_copy: true, ..Self::in_argument(address, array) }
+    }
+
+    #[inline(always)]
     pub fn get(self, index: u32) -> T {
+        let address = self.entries.address_of(index);
         // SAFETY: the entry is inside the view.
-        unsafe { target::read_table(self.0.address_of(index)) }
+        unsafe {
+            if self.is_copy {
+                return core::ptr::with_exposed_provenance::<T>(address as usize).read();
+            }
+            target::read_table(address)
+        }
     }
 }
 
@@ -225,6 +253,14 @@ impl Shared {
         let address = self.part(0, size_of::<T>() as u32 / 4).address;
         // SAFETY: the caller's contract.
         unsafe { &*core::ptr::with_exposed_provenance(target::generic_address(address)) }
+    }
+
+    /// Writes a value at the start of the view.
+    #[inline(always)]
+    pub fn write<T>(self, value: T) {
+        let address = target::generic_address(self.part(0, size_of::<T>() as u32 / 4).address);
+        // SAFETY: the value is inside the view, and no reference to it is live.
+        unsafe { core::ptr::with_exposed_provenance_mut::<T>(address).write(value) }
     }
 
     /// The at most 128 floats from `start` on.
@@ -280,6 +316,15 @@ impl Shared {
     pub fn store(self, value: Quad) {
         // SAFETY: the lanes that take part stay inside the view.
         unsafe { target::store_shared(self.address, self.len / 4, value) }
+    }
+
+    /// Writes each lane's four floats to the group that it names. No two lanes name the same one.
+    #[inline(always)]
+    pub fn scatter_quads(self, quad: U32, value: Quad) {
+        // SAFETY: the lanes that take part stay inside the view.
+        unsafe {
+            target::scatter_quads_shared(self.address, quad, quad.less_than(self.len / 4), value)
+        }
     }
 
     /// For each lane, the group of four floats that it names.

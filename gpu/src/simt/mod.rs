@@ -57,6 +57,13 @@ pub(crate) fn passes(len: u32) -> impl Iterator<Item = u32> {
     (0..len.div_ceil(PASS)).map(|pass| pass * PASS)
 }
 
+/// The first `count` lanes, for a loop in which each works by itself on plain values. It may use
+/// `Span::read`, `Shared::write` and tables, but nothing that takes a warp.
+#[inline(always)]
+pub(crate) fn each_lane(count: u32) -> impl Iterator<Item = u32> {
+    target::each_lane(count)
+}
+
 /// Waits until the launch ahead in the stream has ended, where a block can start before that.
 ///
 /// Until then a warp may only prefetch, and read what tells it where. Past the first barrier all

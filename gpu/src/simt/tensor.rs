@@ -1,5 +1,7 @@
 //! The caller's inputs and outputs: rows of f32, bf16 or f16, aligned to one element only.
 
+use core::hint::cold_path;
+
 use super::lanes::U32;
 use super::{F32, Mask, PASS, Quad, Span, lane, routine, target};
 
@@ -20,6 +22,27 @@ impl Dtype {
     #[inline(always)]
     pub const fn bytes(self) -> u32 {
         if matches!(self, Self::F32) { 4 } else { 2 }
+    }
+
+    /// The bits of the nearest value of this type, or of the even one of two.
+    #[inline(always)]
+    pub(crate) fn narrow(self, value: F32) -> U32 {
+        let bits = value.to_bits();
+        match self {
+            Self::F32 => bits,
+            Self::Bf16 => (bits + 0x7fff + ((bits >> 16) & 1)) >> 16,
+            Self::F16 => routine!(value.map(target::to_f16)),
+        }
+    }
+
+    /// The value of an element with these bits. Those above a 16-bit one are ignored.
+    #[inline(always)]
+    pub(crate) fn widen(self, bits: U32) -> F32 {
+        match self {
+            Self::F32 => F32::from_bits(bits),
+            Self::Bf16 => F32::from_bits(bits << 16),
+            Self::F16 => routine!(bits.map(target::from_f16)),
+        }
     }
 
     /// The smallest magnitude that is stored as infinity.
@@ -128,62 +151,113 @@ impl Elements {
     #[inline(always)]
     pub fn load(self) -> Loading {
         routine!({
-            let (address, len) = (self.address, self.len.min(PASS));
-            let mut words = [U32::splat(0); 4];
-            // SAFETY: in each branch, the lanes that take part stay below `len`.
-            unsafe {
-                match (self.is_in_quads(), self.dtype == Dtype::F32) {
-                    (true, true) => words = target::load(address, len / 4).0.map(F32::to_bits),
-                    (true, false) => [words[0], words[1]] = target::load_halves(address, len / 4),
-                    (false, wide) => {
-                        for i in 0..4 {
-                            let index = (lane() << 2) + i as u32;
-                            words[i] = target::gather(address, wide, index, index.less_than(len));
-                        }
-                    }
-                }
-            }
-            Loading { words, dtype: self.dtype, is_packed: self.is_in_quads() }
+            let words = if self.is_in_quads() { self.load_quads() } else { self.gather_quads() };
+            Loading { words, dtype: self.dtype, is_packed: true }
         })
+    }
+
+    /// `load` for each of the first `N` passes, with fewer branches between the loads.
+    #[inline(always)]
+    pub fn load_passes<const N: usize>(self) -> [Loading; N] {
+        let mut passes = [Loading::zeros(); N];
+        if self.is_in_quads() && self.dtype == Dtype::F32 {
+            Self { dtype: Dtype::F32, ..self }.aligned_if(true).load_each_pass(&mut passes);
+        } else {
+            self.aligned_if(self.is_in_quads()).load_each_pass(&mut passes);
+        }
+        passes
+    }
+
+    #[inline(always)]
+    fn load_each_pass<const N: usize>(self, passes: &mut [Loading; N]) {
+        for pass in 0..N {
+            passes[pass] = self.pass((pass as u32 * PASS).min(self.len)).load();
+        }
+    }
+
+    #[inline(always)]
+    fn load_quads(self) -> [U32; 4] {
+        let (quads, zero) = (self.len.min(PASS) / 4, U32::splat(0));
+        // SAFETY: the lanes that take part stay below `len`.
+        unsafe {
+            if self.dtype == Dtype::F32 {
+                return target::load(self.address, quads).0.map(F32::to_bits);
+            }
+            let [low, high] = target::load_halves(self.address, quads);
+            [low, high, zero, zero]
+        }
+    }
+
+    /// The words of `load_quads`, from any address.
+    #[inline(always)]
+    fn gather_quads(self) -> [U32; 4] {
+        cold_path();
+        let mut words = [U32::splat(0); 4];
+        for i in 0..4 {
+            words[i] = self.gather((lane() << 2) + i as u32);
+        }
+        if self.dtype != Dtype::F32 {
+            [words[0], words[1]] = [words[0] | words[1] << 16, words[2] | words[3] << 16];
+        }
+        words
+    }
+
+    /// For each lane, the bits of the element that it names, or zero past the end.
+    #[inline(always)]
+    pub fn gather(self, index: U32) -> U32 {
+        // SAFETY: the lanes that take part stay below `len`.
+        unsafe {
+            target::gather(self.address, self.dtype == Dtype::F32, index, index.less_than(self.len))
+        }
+    }
+
+    /// Writes each lane's bits to the element that it names, unless that is past the end.
+    #[inline(always)]
+    pub fn scatter(self, index: U32, bits: U32) {
+        let wide = self.dtype == Dtype::F32;
+        // SAFETY: the lanes that take part stay below `len`.
+        unsafe { target::scatter(self.address, wide, index, index.less_than(self.len), bits) }
+    }
+
+    #[inline(always)]
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
     }
 
     /// The first element, four times in every lane.
     #[inline(always)]
     pub fn load_first(self) -> Loading {
-        let (zero, wide) = (U32::splat(0), self.dtype == Dtype::F32);
-        // SAFETY: no lane takes part unless there is a first element.
-        let first = unsafe { target::gather(self.address, wide, zero, zero.less_than(self.len)) };
-        Loading { words: [first; 4], dtype: self.dtype, is_packed: false }
+        Loading { words: [self.gather(U32::splat(0)); 4], dtype: self.dtype, is_packed: false }
     }
 
     /// Writes the first 128 elements, rounded to nearest even.
     #[inline(always)]
     pub fn store(self, value: Quad) {
         routine!({
-            let (address, len) = (self.address, self.len.min(PASS));
-            let mut bits = value.0.map(F32::to_bits);
-            if self.dtype == Dtype::Bf16 {
-                bits = bits.map(|x| (x + 0x7fff + ((x >> 16) & 1)) >> 16);
-            } else if self.dtype == Dtype::F16 {
-                bits = value.0.map(|x| x.map(target::to_f16));
-            }
-            // SAFETY: in each branch, the lanes that take part stay below `len`.
-            unsafe {
-                match (self.is_in_quads(), self.dtype == Dtype::F32) {
-                    (true, true) => target::store(address, len / 4, value),
-                    (true, false) => {
-                        let words = [bits[0] + (bits[1] << 16), bits[2] + (bits[3] << 16)];
-                        target::store_halves(address, len / 4, words);
-                    }
-                    (false, wide) => {
-                        for i in 0..4 {
-                            let index = (lane() << 2) + i as u32;
-                            target::scatter(address, wide, index, index.less_than(len), bits[i]);
-                        }
-                    }
-                }
+            if self.is_in_quads() && self.dtype == Dtype::F32 {
+                // SAFETY: the lanes that take part stay below `len`.
+                unsafe { target::store(self.address, self.len.min(PASS) / 4, value) };
+            } else {
+                self.store_narrowed(value);
             }
         })
+    }
+
+    #[inline(always)]
+    fn store_narrowed(self, value: Quad) {
+        let (mut bits, quads) = ([U32::splat(0); 4], self.len.min(PASS) / 4);
+        for i in 0..4 {
+            bits[i] = self.dtype.narrow(value.0[i]);
+        }
+        if self.is_in_quads() {
+            let words = [bits[0] + (bits[1] << 16), bits[2] + (bits[3] << 16)];
+            // SAFETY: the lanes that take part stay below `len`.
+            return unsafe { target::store_halves(self.address, quads, words) };
+        }
+        cold_path();
+        for i in 0..4 {
+            self.scatter((lane() << 2) + i as u32, bits[i]);
+        }
     }
 
     /// `store`, which also tells whether what it stored is finite.

@@ -5,7 +5,7 @@ use deltastep_gpu::ptx::DELTA_STEP;
 use deltastep_gpu::simt::{Tensor, WARP};
 
 use crate::Error;
-use crate::executor::{EntryPoint, Executor, Function, Grid, Launcher, Start};
+use crate::executor::{EntryPoint, Executor, Function, Grid, Launcher};
 
 /// The entry points that one layout can need.
 pub(crate) struct StepKernels {
@@ -54,21 +54,17 @@ impl StepKernels {
     ) -> Result<u32, Error> {
         let jobs = launcher.batch.sequences * step.layout.value_heads;
         let mut split = Split::in_turn(jobs, launcher.max_blocks(&self.best.1));
-        let mut start = Start::InOrder;
         if !launcher.uses_mailbox() {
             // Writers read the inputs again, which is cheap here but not from the mailbox.
             split = split.with_writers(launcher.sms);
-            // Blocks that start early take SMs beside those of the launch ahead.
-            if launcher.sm_limit.is_none() {
-                start = Start::Early;
-            }
         }
         let mut params = step.params(operands, &launcher.batch, split);
         params.slots = launcher.batch.slots;
         let (variant, function) = if params.is_aligned() { &self.best } else { &self.general };
         let (warps, shared_bytes) =
             (variant.threads(&step.layout) / WARP, variant.shared_bytes(&step.layout));
-        let grid = Grid { blocks: split.blocks(), warps, shared_bytes, start };
+        let grid =
+            Grid { blocks: split.blocks(), warps, shared_bytes, start: launcher.earliest_start() };
         // SAFETY: the caller's contract.
         unsafe { launcher.launch(variant, function, grid, &params).map(|()| grid.blocks) }
     }

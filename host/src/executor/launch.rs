@@ -125,6 +125,16 @@ impl Launcher<'_> {
         self.batch.report.sequence != 0
     }
 
+    pub fn is_gpu(&self) -> bool {
+        !matches!(self.device, Target::Cpu(_))
+    }
+
+    /// When a kernel that awaits the launch ahead may start. Blocks that start early take SMs beside
+    /// those of that launch, and a step from the mailbox has none ahead.
+    pub fn earliest_start(&self) -> Start {
+        if self.uses_mailbox() || self.sm_limit.is_some() { Start::InOrder } else { Start::Early }
+    }
+
     /// # Safety
     ///
     /// `function` is `kernel`. Every view in `params` is a piece of the plan, or else stays valid

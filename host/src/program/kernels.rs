@@ -133,7 +133,7 @@ impl Kernels {
                 blocks,
                 warps,
                 shared_bytes: 4 * settings.shared_len(),
-                start: Start::InOrder,
+                start: launcher.earliest_start(),
             };
             launcher.launch(&Solo, function, grid, &params).map(|()| blocks)
         }
@@ -159,6 +159,7 @@ impl Kernels {
             first_stage,
             patience: self.patience,
             shared_len: plan.shared_len,
+            blocks_are_free: launcher.is_gpu(),
             bases: work.bases,
             batch: launcher.batch,
         };
@@ -179,7 +180,8 @@ fn find(executor: &Executor, entry: &Entry, shared_len: u32) -> Result<Function,
     let module = match entry.image {
         #[cfg(feature = "grad")]
         Image::Backward => &ptx::GRAD,
-        _ => &ptx::PROGRAM,
+        Image::Program => &ptx::PROGRAM,
+        _ => &ptx::OPS,
     };
     executor.function(&EntryPoint {
         module,

@@ -2,7 +2,7 @@
 
 use deltastep_gpu::op::MAX_OPERANDS;
 use deltastep_gpu::ops::{Settings, Transfer};
-use deltastep_gpu::program::{Instruction, Operand, Portion};
+use deltastep_gpu::program::{Head, Instruction, Operand, Portion};
 use deltastep_gpu::simt;
 
 use super::footprint::ProgramPlan;
@@ -43,9 +43,11 @@ pub(super) fn instructions<'n>(
     plan: &'n ProgramPlan,
 ) -> impl Iterator<Item = Instruction> + Clone + 'n {
     let mut transfer = Instruction {
-        portion: Portion { from: 0.0, to: 1.0, index: 0, count: 1 },
-        stage: 0,
-        settings: Settings::Transfer(Transfer { max_len: (plan.inbox.bytes / 4) as u32 }),
+        head: Head {
+            portion: Portion { from: 0.0, to: 1.0, index: 0, count: 1 },
+            stage: 0,
+            settings: Settings::Transfer(Transfer { max_len: (plan.inbox.bytes / 4) as u32 }),
+        },
         operands: [Operand::ABSENT; MAX_OPERANDS],
     };
     transfer.operands[0] = Operand { base: MAILBOX as u8, bytes: u64::MAX, ..Operand::ABSENT };
@@ -57,9 +59,11 @@ pub(super) fn instructions<'n>(
         let (count, total) = (stage.clone().count() as u32, costs.clone().sum::<u64>());
         let edge = move |ops| costs.clone().take(ops as usize).sum::<u64>() as f32 / total as f32;
         (0..).zip(stage).map(move |(index, op)| Instruction {
-            portion: Portion { from: edge(index), to: edge(index + 1), index, count },
-            stage: op.stage + 1,
-            settings: op.settings,
+            head: Head {
+                portion: Portion { from: edge(index), to: edge(index + 1), index, count },
+                stage: op.stage + 1,
+                settings: op.settings,
+            },
             operands: operands(nodes, plan, op),
         })
     });

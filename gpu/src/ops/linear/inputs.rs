@@ -3,10 +3,10 @@
 use core::ops::Range;
 
 use super::run::Run;
-use super::tiling::{QUARTERS, Tiling, chunk_len, segment_passes};
+use super::tiling::{Sizes, Tiling, chunk_len};
 use super::{CHUNK, Linear, NORM_WEIGHT};
 use crate::op::{Context, Pairs};
-use crate::ops::squares::{self, STRETCH};
+use crate::ops::squares;
 use crate::simt::{F32, Mask, PASS, Quad, Shared, lane};
 
 /// 127·256, so that an integer also splits into two signed bytes, as tensor cores take them.
@@ -17,9 +17,8 @@ const MIN_MAGNITUDE: f32 = 1e-32;
 
 #[inline(always)]
 pub(super) fn sum_squares(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling) {
-    let stretches = op.layout.inputs.div_ceil(STRETCH);
     for warp in cx.phase() {
-        for (route, stretch) in Pairs::new(run.routes, stretches, warp, cx.warps) {
+        for (route, stretch) in Pairs::new(run.routes, op.sizes.stretches, warp, cx.warps) {
             let x = squares::load(run.inputs(op, cx, route), stretch);
             tiling.squares(route).set(stretch, squares::of_stretch(&squares::widen(&x)));
         }
@@ -30,10 +29,9 @@ pub(super) fn sum_squares(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling)
 #[inline(always)]
 pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel: &Range<u32>) {
     let (layout, has_norm) = (&op.layout, cx.has(NORM_WEIGHT));
-    let (first, end) =
-        (panel.start * segment_passes(layout.bits), panel.end * segment_passes(layout.bits));
-    let passes = end.min(layout.inputs.div_ceil(PASS)) - first;
-    let pass_len = QUARTERS * chunk_len(layout.bits);
+    let Sizes { segment_passes, pass_len, passes, .. } = op.sizes;
+    let first = panel.start * segment_passes;
+    let passes = passes.min(panel.end * segment_passes) - first;
     for warp in cx.phase() {
         for (route, pass) in Pairs::new(run.routes, passes, warp, cx.warps) {
             let start = (first + pass) * PASS;
@@ -51,10 +49,7 @@ pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel
             if layout.is_quantised() {
                 place_integers(x, to);
             } else {
-                let first = (lane() >> 3) * chunk_len(32) + (lane() & 7) * 4;
-                for i in 0..4 {
-                    to.scatter(first + i as u32, x.0[i]);
-                }
+                to.scatter_quads((lane() >> 3) * (chunk_len(32) / 4) + (lane() & 7), x);
             }
             if !(sound & x.is_finite()).all() {
                 run.fail(op, cx, route);

@@ -39,11 +39,14 @@ mod run;
 mod tiling;
 
 pub use layout::{CHUNK, GROUP_BYTES, Layout, TILE_ROWS};
+pub use tiling::Sizes;
+
+use core::hint::cold_path;
 
 use super::Gating;
 use crate::op::{Context, Count, MAX_WARPS, Op};
 use run::Run;
-use tiling::{MAX_RUN, PREFETCH_BYTES, Room, Tiling};
+use tiling::{MAX_RUN, PREFETCH_BYTES, Tiling};
 
 const X: u32 = 0;
 const MATRIX: u32 = 1;
@@ -72,8 +75,8 @@ pub struct Linear {
     pub experts: u32,
     /// Two with gating, and one without.
     pub sides: u32,
-    /// Shared memory.
-    pub room: Room,
+    /// What follows from the layout and the sides.
+    pub sizes: Sizes,
     /// The norm's epsilon.
     pub eps: f32,
     /// Added to the norm's weight.
@@ -83,84 +86,83 @@ pub struct Linear {
 }
 
 impl Linear {
-    /// The shared memory for launches of up to `max_routes` routes.
-    pub const fn room(layout: &Layout, sides: u32, max_routes: u32) -> Room {
-        Room::new(layout, sides, max_routes)
-    }
-
     pub(super) const fn shared_len(&self) -> u32 {
-        self.room.len()
+        self.sizes.shared_len()
     }
 
-    /// A task is one tile of one route, though a block takes a tile for a whole run.
+    /// Has the L2 cache fetch the start of a run's weights, and ahead of them its small vectors.
     #[inline(always)]
-    fn tasks(&self, cx: &Context) -> core::ops::Range<u32> {
-        cx.share.of(cx.rows() * self.routes.get() * self.tiles.get())
+    fn fetch(&self, cx: &Context, run: &Run, warp: u32) {
+        if warp == 0 {
+            run.inputs(self, cx, 0).prefetch();
+            cx.flat::<u8>(NORM_WEIGHT).prefetch();
+        }
+        let tile_bytes = self.sizes.tile_bytes;
+        let start =
+            u64::from(run.expert * self.tiles.get() + run.tiles.start) * u64::from(tile_bytes);
+        let bytes = (run.tiles.end - run.tiles.start).saturating_mul(tile_bytes);
+        let bytes = bytes.min(PREFETCH_BYTES >> (self.sides - 1));
+        cx.flat::<u8>(MATRIX).part(start, bytes).prefetch_among(warp, cx.warps);
+        if self.sides == 2 {
+            cx.flat::<u8>(UP_MATRIX).part(start, bytes).prefetch_among(warp, cx.warps);
+        }
+        if warp == 1 {
+            outputs::prefetch(self, cx, run);
+        }
     }
 
     #[inline(always)]
     fn map(&self, cx: &Context, run: &Run) {
-        let tiling = Tiling::new(self, cx.shared, run.routes);
-        let segments = tiling.segments;
+        for warp in cx.block.warps() {
+            self.fetch(cx, run, warp);
+        }
+        let (tiling, segments) = (Tiling::new(self, cx.shared, run.routes), self.sizes.segments);
+        cx.await_inputs();
         if cx.has(NORM_WEIGHT) {
             inputs::sum_squares(self, cx, run, &tiling);
         }
-        let mut first_tile = run.tiles.start;
-        while first_tile < run.tiles.end {
-            let tiles = first_tile..run.tiles.end.min(first_tile + tiling.round_tiles);
-            let mut first = 0;
-            while first < segments {
-                let panel = first..segments.min(first + tiling.panel_segments);
-                if first_tile == run.tiles.start || tiling.panel_segments < segments {
-                    inputs::place(self, cx, run, &tiling, &panel);
-                }
-                products::multiply(self, cx, run, &tiling, &tiles, &panel);
-                outputs::add_up(self, cx, run, &tiling, &tiles, &panel);
-                first = panel.end;
+        let (mut first_tile, mut first) = (run.tiles.start, 0);
+        loop {
+            let tiles = first_tile..run.tiles.end.min(first_tile + tiling.cuts.round_tiles);
+            let panel = first..segments.min(first + tiling.cuts.panel_segments);
+            if first_tile == run.tiles.start || tiling.cuts.panel_segments < segments {
+                inputs::place(self, cx, run, &tiling, &panel);
             }
-            first_tile = tiles.end;
+            products::multiply(self, cx, run, &tiling, &tiles, &panel);
+            outputs::add_up(self, cx, run, &tiling, &tiles, &panel);
+            (first_tile, first) =
+                if panel.end < segments { (first_tile, panel.end) } else { (tiles.end, 0) };
+            if first_tile == run.tiles.end {
+                break;
+            }
         }
     }
 }
 
 impl Op for Linear {
     const WARPS: u32 = MAX_WARPS;
+    const AWAITS_INPUTS: bool = true;
 
     fn blocks(&self, sequences: u32, tokens: u32) -> u32 {
         let rows = sequences * tokens;
         let runs = if self.experts > 1 { rows * self.routes.get() } else { rows.div_ceil(MAX_RUN) };
         // A small map is not worth a block for each tile.
-        let segments = self.tiles.get() * self.sides * tiling::segments(&self.layout);
-        runs.saturating_mul(self.tiles.get().min(segments.div_ceil(Self::WARPS / 2)))
+        let segments = self.tiles.get() * self.sides * self.sizes.segments;
+        runs.saturating_mul(self.tiles.get().min(segments.div_ceil(Self::WARPS / 4)))
     }
 
-    #[inline(always)]
-    fn prefetch(&self, cx: &Context, warp: u32, warps: u32) {
-        let tasks = self.tasks(cx);
-        if tasks.is_empty() || cx.has(IDS) {
-            return;
-        }
-        let (Run { tiles, expert, .. }, tile_bytes) =
-            (Run::new(self, cx, tasks), self.layout.tile_bytes());
-        let start = u64::from(expert * self.tiles.get() + tiles.start) * u64::from(tile_bytes);
-        let bytes = u64::from(tiles.end - tiles.start) * u64::from(tile_bytes);
-        let bytes = bytes.min((PREFETCH_BYTES >> (self.sides - 1)).into());
-        cx.flat::<u8>(MATRIX).up_to(start, bytes).prefetch_among(warp, warps);
-        if self.sides == 2 {
-            cx.flat::<u8>(UP_MATRIX).up_to(start, bytes).prefetch_among(warp, warps);
-        }
-        if warp == warps - 1 {
-            cx.flat::<u8>(NORM_WEIGHT).prefetch();
-        }
-    }
-
+    /// A task is one tile of one route, though a block takes a tile for a whole run.
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        let mut tasks = self.tasks(cx);
+        let mut tasks = cx.share.of(cx.rows() * self.routes.get() * self.tiles.get());
+        if cx.has(IDS) {
+            cx.await_inputs();
+        }
         while !tasks.is_empty() {
             let run = Run::new(self, cx, tasks.clone());
             tasks.start = run.next_task;
             if run.expert >= self.experts {
+                cold_path();
                 for warp in cx.phase() {
                     for route in cx.turns(0..run.routes, warp) {
                         run.fail(self, cx, route);

@@ -3,13 +3,14 @@
 //! A warp issues all loads of a segment and then works on it. Sixteen warps in different places of
 //! that cycle keep enough bytes in flight, with no pipeline to fill or drain.
 
+use core::hint::cold_path;
 use core::ops::Range;
 
 use super::layout::{CHUNK, Field, GROUP_BYTES, LANES, Layout, TILE_ROWS};
 use super::run::Run;
 use super::tiling::{QUARTERS, Tiling, chunk_len, segment_len, segment_passes};
 use super::{Linear, MATRIX, UP_MATRIX};
-use crate::op::{Context, Pairs};
+use crate::op::Context;
 use crate::simt::{Dtype, F32, Shared, Span, U32, lane};
 
 /// A lane's words of one segment: for each pass, `bits` words for each of its two rows.
@@ -58,16 +59,21 @@ impl Round<'_> {
         let Self { op, cx, run, tiling, tiles, panel } = *self;
         let layout = Layout { bits: BITS, ..op.layout };
         let (matrix, up_matrix) = (cx.flat::<u8>(MATRIX), cx.flat::<u8>(UP_MATRIX));
-        let (tile_bytes, side_bit) = (layout.tile_bytes(), op.sides - 1);
+        let (tile_bytes, side_bit) = (op.sizes.tile_bytes, op.sides - 1);
         let first_tile = run.expert * op.tiles.get() + tiles.start;
         let strips = (tiles.end - tiles.start) << side_bit;
-        for (strip, segment) in Pairs::new(strips, panel.end - panel.start, warp, cx.warps) {
+        for index in cx.turns(0..strips * tiling.cuts.panel_segments, warp) {
+            let (strip, segment) = tiling.split(index);
+            if panel.start + segment >= panel.end {
+                continue;
+            }
             let (tile, side) = (strip >> side_bit, strip & side_bit);
             let start = u64::from(first_tile + tile) * u64::from(tile_bytes);
             let weights = if side == 0 { matrix } else { up_matrix }.part(start, tile_bytes);
             let first_chunk = (panel.start + segment) * segment_passes(BITS) * QUARTERS;
             let (words, scales) = load::<BITS>(&layout, weights, first_chunk);
-            for route in 0..run.routes {
+            let place = segment * tiling.plane_len + tile * TILE_ROWS;
+            for route in 0..run.routes.max(1) {
                 let x = tiling.inputs(route).part(segment * segment_len(BITS), segment_len(BITS));
                 let [low, high] = if BITS <= 8 {
                     with_codes::<BITS>(
@@ -86,7 +92,7 @@ impl Round<'_> {
                 };
                 // Lane r now gets row r, and the upper half of the warp aims past the end.
                 let half = low.join(high, LANES);
-                let sums = tiling.sums(route, side, segment).part(tile * TILE_ROWS, TILE_ROWS);
+                let sums = tiling.sums(route, side).part(place, TILE_ROWS);
                 sums.scatter(lane(), half + half.swap(2 * LANES));
             }
         }
@@ -131,6 +137,7 @@ fn with_codes<const BITS: u32>(
     let (mut sums, step) = ([F32::splat(0.0); 2], chunk_len(BITS));
     for pass in 0..segment_passes(BITS) {
         if pass > 0 && pass * QUARTERS >= chunks {
+            cold_path();
             break;
         }
         let (x, mut dots) = (x.after(pass * QUARTERS * step), [U32::splat(0); 2]);

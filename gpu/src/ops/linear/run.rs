@@ -1,5 +1,6 @@
 //! Neighbouring routes that share their weights.
 
+use core::hint::cold_path;
 use core::ops::Range;
 
 use super::tiling::MAX_RUN;
@@ -38,6 +39,7 @@ impl Run {
         let next_task = tasks.end.min(first_task + routes * op.tiles.get());
         let mut tiles = tasks.start - first_task..next_task - first_task;
         if routes > 1 {
+            cold_path();
             tiles = tiles.start / routes..tiles.end / routes;
         }
         Self { first, routes, expert, tiles, next_task }

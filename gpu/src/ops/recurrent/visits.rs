@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::floats;
 use super::tiling::{Place, Tiling};
-use crate::op::{Context, Operands};
+use crate::op::Context;
 use crate::simt::Span;
 
 /// Tiles that a block fetches ahead of its op: one for each warp, and a small part of a Jetson's L2.
@@ -14,8 +14,7 @@ const TILES_AHEAD: u32 = 16;
 #[inline(always)]
 pub(super) fn prefetch(cx: &Context, tiling: &Tiling, state: u32, warp: u32, warps: u32) {
     let tasks = cx.share.of(tiling.tasks(cx.sequences()));
-    // In an entry point of its own the loads follow at once, and this would only delay them.
-    if tasks.is_empty() || matches!(cx.operands, Operands::Linked(_)) {
+    if tasks.is_empty() {
         return;
     }
     let (place, len) = (tiling.place(tasks.start), tiling.tile_len());

@@ -11,7 +11,9 @@ use super::atomic::Word;
 use crate::simt::lanes::{Lanes, U32, from_fn};
 use crate::simt::{F32, Mask, Quad, routine};
 
-pub(in crate::simt) use self::{atomic_add as release_add, store as store_once};
+pub(in crate::simt) use self::{
+    atomic_add as release_add, read_table as read_value, store as store_once,
+};
 
 pub(in crate::simt) type SharedAddress = u64;
 
@@ -199,6 +201,19 @@ pub(in crate::simt) unsafe fn store_shared(address: u64, lanes: u32, value: Quad
         // SAFETY: the caller's contract.
         unsafe { write_run(address, lanes, value.0) }
     })
+}
+
+pub(in crate::simt) unsafe fn scatter_quads_shared(
+    address: u64,
+    quad: U32,
+    mask: Mask,
+    value: Quad,
+) {
+    for lane in (0..WIDTH).filter(|&lane| mask.has(lane)) {
+        let floats = from_fn(|i| value.0[i].0[lane]);
+        // SAFETY: the caller's contract.
+        unsafe { pointer::<[f32; 4]>(address).add(quad.0[lane] as usize).write(floats) };
+    }
 }
 
 #[inline(always)]

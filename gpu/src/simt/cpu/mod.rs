@@ -42,6 +42,10 @@ macro_rules! entry_point {
 }
 pub(crate) use entry_point;
 
+pub(super) fn each_lane(count: u32) -> impl Iterator<Item = u32> {
+    0..count.min(WARP)
+}
+
 /// How the CPU executor runs a kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct CpuLaunch {
@@ -178,7 +182,19 @@ impl Block {
     pub(crate) fn table<T: Copy>(&self, offset: usize, array: &[T]) -> Table<T> {
         let address = array.as_ptr().expose_provenance();
         assert_eq!(address, self.params_address + offset, "a table has the wrong offset");
-        Table(Span::new(address as u64, array.len() as u64))
+        Table::in_argument(address as u64, array)
+    }
+
+    /// One warp's part in copying the launch's argument to shared memory: `WARP` pairs of floats.
+    pub(crate) fn copy_argument<P>(&self, argument: &P, to: Shared, part: u32) {
+        let (to, part_bytes) = (to.part(0, size_of::<P>() as u32 / 4).address, 8 * WIDTH);
+        let start = size_of::<P>().min(part as usize * part_bytes);
+        // SAFETY: both have the size of the argument.
+        unsafe {
+            let to = ptr::with_exposed_provenance_mut::<u8>(to as usize + start);
+            let from = ptr::from_ref(argument).cast::<u8>().add(start);
+            to.copy_from_nonoverlapping(from, part_bytes.min(size_of::<P>() - start));
+        }
     }
 
     /// The block's shared memory, of which the launch provides `len` floats.
@@ -208,9 +224,14 @@ impl Block {
         self.shuffler.shuffle(self.launch.warps)
     }
 
-    /// True for one warp, between phases.
-    pub(crate) fn is_leader(&self) -> bool {
+    /// Singles out one warp, between phases. Here such code runs once anyway.
+    pub(crate) fn is_warp(&self, _warp: u32) -> bool {
         true
+    }
+
+    /// Runs `body`, which captures nothing.
+    pub(crate) fn apart<R>(&self, a: u32, b: u32, body: impl Fn(&Self, u32, u32) -> R) -> R {
+        body(self, a, b)
     }
 
     /// Whether the block must return before it waits for the others. All of them pause at the same

@@ -191,6 +191,20 @@ pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
 }
 
 #[inline(always)]
+pub(in crate::simt) unsafe fn read_value<T>(address: u64) -> T {
+    const { assert!(align_of::<T>() == 8 && size_of::<T>() <= 32) };
+    let mut words = [0u64; 4];
+    // SAFETY: the caller's contract. The words then hold a `T` that the host wrote.
+    unsafe {
+        for i in 0..size_of::<T>() / 8 {
+            asm!("ld.global.u64 {}, [{}];", out(reg64) words[i], in(reg64) address + 8 * i as u64,
+                options(readonly, nostack));
+        }
+        core::mem::transmute_copy(&words)
+    }
+}
+
+#[inline(always)]
 pub(in crate::simt) fn prefetch(address: u64, bytes: u32, warp: u32, warps: u32) {
     const LINE_BYTES: u32 = 128;
     let mut offset = (warp * WARP + this_lane()) * LINE_BYTES;
@@ -263,6 +277,16 @@ pub(in crate::simt) unsafe fn gather_shared(address: u32, quad: U32, mask: Mask)
 #[inline(always)]
 pub(in crate::simt) unsafe fn store_shared(address: u32, lanes: u32, value: Quad) {
     store_quad!("st.shared", reg32 address + 16 * this_lane(), this_lane() < lanes, value)
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn scatter_quads_shared(
+    address: u32,
+    quad: U32,
+    mask: Mask,
+    value: Quad,
+) {
+    store_quad!("st.shared", reg32 address + 16 * quad.0[0], mask.has(0), value)
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use core::arch::{asm, global_asm, nvptx};
 pub(super) use arithmetic::*;
 pub(super) use memory::*;
 
-use super::{Crew, Shared, Span, Table, WARP, Work};
+use super::{Crew, Shared, Table, WARP, Work};
 
 /// Elements of a `Lanes` that one thread holds.
 pub(super) const WIDTH: usize = 1;
@@ -33,6 +33,8 @@ global_asm!(".extern .shared .align 16 .b8 block_memory[];");
 unsafe extern "unadjusted" {
     #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
     fn barrier(id: u32);
+    #[link_name = "llvm.nvvm.barrier.cta.sync.aligned.all"]
+    fn aligned_barrier(id: u32);
     #[link_name = "llvm.nvvm.bar.warp.sync"]
     fn warp_barrier(lanes: u32);
     #[link_name = "llvm.nvvm.shfl.sync.bfly.f32"]
@@ -109,7 +111,21 @@ impl Block {
     /// `array`, which lies at `offset` bytes in the launch's argument.
     #[inline(always)]
     pub(crate) fn table<T: Copy>(&self, offset: usize, array: &[T]) -> Table<T> {
-        Table(Span::new(self.params_address + offset as u64, array.len() as u64))
+        Table::in_argument(self.params_address + offset as u64, array)
+    }
+
+    /// One warp's part in copying the launch's argument to shared memory: `WARP` pairs of floats.
+    #[inline(always)]
+    pub(crate) fn copy_argument<P>(&self, _argument: &P, to: Shared, part: u32) {
+        let offset = 8 * (part * WARP + this_lane());
+        if offset < size_of::<P>() as u32 {
+            // SAFETY: both have the size of the argument, which is a multiple of 8 bytes.
+            unsafe {
+                let pair: u64 = read_table(self.params_address + u64::from(offset));
+                asm!("st.shared.u64 [{}], {};", in(reg32) to.address + offset, in(reg64) pair,
+                    options(nostack));
+            }
+        }
     }
 
     /// The block's shared memory, of which the launch provides `len` floats.
@@ -141,10 +157,23 @@ impl Block {
         Some(self.warp).into_iter()
     }
 
-    /// True for one warp, between phases.
+    /// Singles out one warp, between phases.
     #[inline(always)]
-    pub(crate) fn is_leader(&self) -> bool {
-        self.warp == 0
+    pub(crate) fn is_warp(&self, warp: u32) -> bool {
+        self.warp == warp
+    }
+
+    /// Runs `body`, which captures nothing, as a function of its own. It cannot use `table`.
+    ///
+    /// Inlined into one loop, all ops take the compiler many minutes, and `ptxas` lifts what each
+    /// derives from its thread's number out of that loop, only to spill it.
+    #[inline(always)]
+    pub(crate) fn apart<R>(&self, a: u32, b: u32, body: impl Fn(&Self, u32, u32) -> R) -> R {
+        #[inline(never)]
+        fn kept_apart<R>(a: u32, b: u32, body: impl Fn(&Block, u32, u32) -> R) -> R {
+            body(&Block::new(0), a, b)
+        }
+        kept_apart(a, b, body)
     }
 
     /// Blocks run side by side here, so none has to make way for the others.
@@ -173,8 +202,9 @@ impl Iterator for Phase {
 impl Drop for Phase {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: kernel code starts a phase only where all of the block does.
-        unsafe { barrier(0) };
+        // SAFETY: kernel code starts a phase only where all of the block does. Without this form's
+        // promise of that, `ptxas` prepares all that follows for warps that have split.
+        unsafe { aligned_barrier(0) };
     }
 }
 
@@ -213,6 +243,11 @@ impl<C: Crew, Rest: Crews> Crews for (C, Rest) {
             }
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn each_lane(count: u32) -> impl Iterator<Item = u32> {
+    (this_lane() < count).then_some(this_lane()).into_iter()
 }
 
 #[inline(always)]

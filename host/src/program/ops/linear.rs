@@ -218,7 +218,7 @@ impl Builder<'_> {
             route_step: route_step as u32,
             experts: shape.experts() as u32,
             sides,
-            room: kernel::linear::Linear::room(&layout, sides, max_routes),
+            sizes: kernel::linear::Sizes::new(&layout, sides, max_routes),
             eps,
             shift,
             gating: gating.0,
