@@ -3,11 +3,11 @@
 //! The norm's weight comes first and its factor r last, so that one trip to memory fetches all.
 
 use super::job::Job;
-use super::layout::{OCTET, TEAM};
+use super::layout::{BAND, OCTET, TEAM};
 use super::room::Room;
 use super::rope::Turns;
 use super::{Attention, KEY, KEY_NORM, QUERY, QUERY_NORM, SECOND_PART, SECOND_QUERY, TURNS};
-use crate::op::{Context, Pairs};
+use crate::op::Context;
 use crate::ops::squares;
 use crate::simt::{Elements, F32, PASS, Quad, Span, Tensor, lane};
 
@@ -17,12 +17,11 @@ pub(super) fn stage(op: &Attention, cx: &Context, job: &Job, room: &Room) {
     let layout = &op.layout;
     let first_passes = layout.parts[0].div_ceil(PASS);
     let passes = first_passes + layout.parts[1].div_ceil(PASS);
+    let all = Passes::new(job, passes, if layout.is_latent { passes } else { first_passes });
     for warp in cx.phase() {
-        for (pass, vector) in Pairs::new(passes, 1 + job.teams() * TEAM, warp, cx.warps) {
+        for number in cx.turns(0..all.count, warp) {
+            let (vector, pass) = all.get(number);
             let (is_entry, is_first) = (vector == 0, pass < first_passes);
-            if !if is_entry { job.appends } else { is_first || layout.is_latent } {
-                continue;
-            }
             let start = if is_first { pass } else { pass - first_passes } * PASS;
             let source = input(op, cx, job, vector, is_first);
             let loading = source.pass(start.min(source.len())).load();
@@ -50,13 +49,11 @@ pub(super) fn stage(op: &Attention, cx: &Context, job: &Job, room: &Room) {
 #[inline(always)]
 pub(super) fn finish(op: &Attention, cx: &Context, job: &Job, room: &Room) {
     let (layout, turns) = (&op.layout, Turns::new(cx.flat(TURNS), job.position));
-    let passes = layout.entry_len().div_ceil(PASS);
+    let all = Passes::new(job, layout.entry_len().div_ceil(PASS), layout.depth().div_ceil(PASS));
     for warp in cx.phase() {
-        for (pass, vector) in Pairs::new(passes, 1 + job.teams() * TEAM, warp, cx.warps) {
+        for number in cx.turns(0..all.count, warp) {
+            let (vector, pass) = all.get(number);
             let (is_entry, start, staged) = (vector == 0, pass * PASS, room.staged(vector));
-            if (is_entry && !job.appends) || start >= staged.len() {
-                continue;
-            }
             let quad = if is_entry { lane() } else { (lane() & 15) << 1 | lane() >> 4 } + start / 4;
             let mut x = staged.gather(quad);
             if start < turns.rotated_len() {
@@ -81,6 +78,33 @@ pub(super) fn finish(op: &Attention, cx: &Context, job: &Job, room: &Room) {
             } else {
                 room.query(vector - 1, pass).store(x * op.scale);
             }
+        }
+    }
+}
+
+/// Numbers the passes of a job's vectors: the entry's if it appends, and then the queries'.
+#[derive(Clone, Copy)]
+struct Passes {
+    count: u32,
+    of_entry: u32,
+    /// There are 2 to this power queries, if any.
+    query_bits: u32,
+}
+
+impl Passes {
+    #[inline(always)]
+    fn new(job: &Job, of_entry: u32, of_query: u32) -> Self {
+        let (of_entry, queries) = (if job.appends { of_entry } else { 0 }, job.teams() * TEAM);
+        let query_bits = if queries > TEAM { BAND.ilog2() } else { TEAM.ilog2() };
+        Self { count: of_entry + queries * of_query, of_entry, query_bits }
+    }
+
+    /// The vector, and the pass in it.
+    #[inline(always)]
+    fn get(self, number: u32) -> (u32, u32) {
+        match number.checked_sub(self.of_entry) {
+            None => (0, number),
+            Some(rest) => (1 + (rest & ((1 << self.query_bits) - 1)), rest >> self.query_bits),
         }
     }
 }
