@@ -46,13 +46,15 @@ impl Span<u32> {
 }
 
 impl Shared {
-    /// Adds one to the integer that each lane names, unless that is past the end. Any lanes of any
-    /// warps may name the same one.
+    /// Adds one to the integer that each lane names, or to the last if that is past the end. Any
+    /// lanes of any warps may name the same one. All lanes take part, since a GPU would branch around
+    /// the others.
     #[inline(always)]
     pub fn count(self, index: U32) {
         routine!({
-            // SAFETY: the lanes that take part stay inside the view.
-            unsafe { target::count_shared(self.address, index, self.len) }
+            self.part(0, 1);
+            // SAFETY: the view is not empty, so all lanes stay inside it.
+            unsafe { target::count_shared(self.address, index.min(self.len - 1)) }
         })
     }
 

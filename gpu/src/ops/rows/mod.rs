@@ -27,7 +27,7 @@ fn padded(mut pass: Quad, len: u32, padding: f32) -> Quad {
 
 /// What a run has of the `len` elements from `start` on, which may be nothing.
 #[inline(always)]
-pub(super) fn clipped(run: Elements, start: u32, len: u32) -> Elements {
+fn clipped(run: Elements, start: u32, len: u32) -> Elements {
     let start = start.min(run.len());
     run.part(start, len.min(run.len() - start))
 }

@@ -46,13 +46,13 @@ pub(super) struct Row<'r> {
     pub bests: Shared,
     /// Each segment's second word of the summary, and then zeros.
     pub masses: Shared,
-    /// For a histogram, or for the masses within a segment.
+    /// For a histogram and a word for each lane, or for the masses within a segment.
     pub spare: Shared,
 }
 
 impl<'r> Row<'r> {
     /// The shared memory that it takes.
-    pub const SHARED_LEN: u32 = 3 * MAX_LOTS + Header::LEN.next_multiple_of(4);
+    pub const SHARED_LEN: u32 = 3 * MAX_LOTS + WARP + Header::LEN.next_multiple_of(4);
 
     /// Brings a row's summary to shared memory, in a phase.
     #[inline(always)]
@@ -64,7 +64,7 @@ impl<'r> Row<'r> {
     ) -> Self {
         let summary = row_of(summaries.cast::<u32>(), row, vocabulary.summary_len());
         let (bests, masses) = (cx.shared.part(0, MAX_LOTS), cx.shared.part(MAX_LOTS, MAX_LOTS));
-        let header = cx.shared.part(3 * MAX_LOTS, Header::LEN);
+        let header = cx.shared.part(3 * MAX_LOTS + WARP, Header::LEN);
         for warp in cx.phase() {
             let start = summary.pick(lane());
             for turn in cx.turns(0..WARP, warp) {
@@ -87,7 +87,7 @@ impl<'r> Row<'r> {
             candidates: row_of(candidates, row, vocabulary.candidates_len()),
             bests,
             masses,
-            spare: cx.shared.part(2 * MAX_LOTS, MAX_LOTS),
+            spare: cx.shared.part(2 * MAX_LOTS, MAX_LOTS + WARP),
         }
     }
 

@@ -4,11 +4,10 @@
 //! so that its trips to memory delay no other.
 
 use super::header::{Header, Rule, take_position};
-use super::segment::{PASSES, SEGMENT, Segment, place};
+use super::segment::{Logits, PASSES, SEGMENT, Segment, place};
 use super::{Vocabulary, row_of};
 use crate::op::{Context, Count, Op};
-use crate::ops::rows::clipped;
-use crate::simt::{Loading, Mask, PASS, Span, U32, lane};
+use crate::simt::{Dtype, Mask, PASS, Quad, Tensor, U32, lane, passes};
 
 const LOGITS: u32 = 0;
 const RULES: u32 = 1;
@@ -41,29 +40,27 @@ impl Survey {
     #[inline(always)]
     fn candidates(&self, cx: &Context, row: u32, segment: u32) -> Segment {
         let (start, words) = (segment * SEGMENT, self.vocabulary.len.div_ceil(u32::BITS));
-        let run = cx.row(LOGITS, row, start, (self.vocabulary.len - start).min(SEGMENT));
-        let (mask, unmasked) =
-            if cx.has(MASK) { (row_of(cx.flat(MASK), row, words), 0) } else { (Span::EMPTY, !0) };
-        let (mut loading, mut allowed) = ([Loading::zeros(); PASSES], [U32::splat(0); PASSES]);
-        for pass in 0..PASSES {
-            loading[pass] = clipped(run, pass as u32 * PASS, PASS).load();
-            allowed[pass] = mask.pick((place(pass, 0) + start) >> 5);
-        }
-        let (mut candidates, mut sound) = (Segment::none(), Mask::splat(true));
-        for pass in 0..PASSES {
-            let logits = loading[pass].widen();
-            let bits = (allowed[pass] | unmasked) >> (lane() << 2 & 31);
-            for i in 0..4 {
-                let is_sound = logits.0[i].less_than(f32::INFINITY);
-                let is_allowed =
-                    (bits & 1 << i).equals(1 << i) & place(pass, i).less_than(run.len());
-                candidates.0[pass].0[i] =
-                    (is_sound & is_allowed).select(logits.0[i], f32::NEG_INFINITY);
-                sound &= is_sound;
+        let len = (self.vocabulary.len - start).min(SEGMENT);
+        let mut allowed = [U32::splat(u32::MAX); PASSES];
+        if cx.has(MASK) {
+            for pass in 0..PASSES {
+                allowed[pass] =
+                    row_of(cx.flat(MASK), row, words).pick((place(pass, 0) + start) >> 5);
             }
         }
-        cx.check(row, sound);
-        candidates
+        let (mut logits, mut sound) =
+            (load(&cx.operand(LOGITS), row, start, len), Mask::splat(true));
+        for pass in 0..PASSES {
+            for i in 0..4 {
+                sound &= logits.0[pass].0[i].less_than(f32::INFINITY);
+            }
+        }
+        let is_sound = sound.all();
+        if !is_sound || cx.has(MASK) || len < SEGMENT {
+            cx.check(row, sound);
+            forbid(&mut logits, &allowed, if is_sound { len } else { 0 });
+        }
+        logits
     }
 
     /// The two words of a segment's summary.
@@ -107,6 +104,44 @@ impl Op for Survey {
                     }
                 }
             }
+        }
+    }
+}
+
+/// `len` logits of a row from `start` on, and then zeros.
+#[inline(always)]
+fn load(rows: &Tensor, row: u32, start: u32, len: u32) -> Segment {
+    let mut logits = Logits([Quad::default(); PASSES]);
+    if rows.dtype == Dtype::F32 && rows.is_aligned() && len.is_multiple_of(4) {
+        // What an output map writes. All loads are under way together, without a branch between them.
+        let first = u64::from(row) * u64::from(rows.row_stride) + u64::from(start);
+        let run = rows.bytes.cast::<f32>().part(first, len);
+        for pass in 0..PASSES {
+            logits.0[pass] = run.pass(len.min(pass as u32 * PASS)).load();
+        }
+    } else {
+        let run = rows.part(row, start, len);
+        run.prefetch();
+        for start in passes(len) {
+            let loaded = run.pass(start).load().widen();
+            for pass in 0..PASSES {
+                let is_own = Mask::splat(start == pass as u32 * PASS);
+                logits.0[pass] = Quad::select(is_own, loaded, logits.0[pass]);
+            }
+        }
+    }
+    logits
+}
+
+/// Puts minus infinity in the place of all but the first `len` logits, and of those whose bit is clear.
+/// `allowed` has each lane's word of the mask for each pass.
+#[inline(always)]
+fn forbid(logits: &mut Segment, allowed: &[U32; PASSES], len: u32) {
+    for pass in 0..PASSES {
+        let bits = allowed[pass] >> (lane() << 2 & 31);
+        for i in 0..4 {
+            let is_allowed = (bits & 1 << i).equals(1 << i) & place(pass, i).less_than(len);
+            logits.0[pass].0[i] = is_allowed.select(logits.0[pass].0[i], f32::NEG_INFINITY);
         }
     }
 }

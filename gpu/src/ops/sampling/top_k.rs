@@ -63,7 +63,7 @@ fn clear(row: &Row) {
 /// The bin of the entry that has `ahead` others before it.
 #[inline(always)]
 fn find(row: &Row, ahead: f32) -> Lot {
-    let lot = Lots::<true>::new(row.spare).find(ahead);
+    let lot = Lots::<true>::new(row.spare.part(0, MAX_LOTS)).find(ahead);
     // No warp may go on to write there while another still reads.
     row.cx.phase().for_each(drop);
     lot
@@ -121,13 +121,15 @@ impl Bins {
         }
     }
 
-    /// A token's bin, or a number past the last.
+    /// A token's bin, or else the lane's own word past the last, for which no other competes.
     #[inline(always)]
     fn index_of(&self, logit: F32, token: U32) -> U32 {
         let rank = ranks_of(logit);
         let among_ties = rank.equals(self.tie.unwrap_or(0)).select_bits(token, u32::MAX);
         let offset = if self.tie.is_some() { among_ties } else { rank } - self.first;
-        U32::splat(self.span).less_than(offset).select_bits(MAX_LOTS, offset >> self.shift())
+        U32::splat(self.span)
+            .less_than(offset)
+            .select_bits(lane() + MAX_LOTS, offset >> self.shift())
     }
 }
 

@@ -231,10 +231,11 @@ pub(in crate::simt) unsafe fn scatter_shared(address: u64, index: U32, mask: Mas
 }
 
 #[inline(always)]
-pub(in crate::simt) unsafe fn count_shared(address: u64, index: U32, len: u32) {
-    for index in index.0.into_iter().filter(|&index| index < len) {
+pub(in crate::simt) unsafe fn count_shared(address: u64, index: U32) {
+    for index in index.0 {
         // SAFETY: the caller's contract, and a block's warps run on one thread.
-        unsafe { *pointer::<u32>(address).add(index as usize) += 1 };
+        let count = unsafe { &mut *pointer::<u32>(address).add(index as usize) };
+        *count = count.wrapping_add(1);
     }
 }
 

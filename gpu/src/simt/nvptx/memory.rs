@@ -312,13 +312,10 @@ pub(in crate::simt) unsafe fn scatter_shared(address: u32, index: U32, mask: Mas
 }
 
 #[inline(always)]
-pub(in crate::simt) unsafe fn count_shared(address: u32, index: U32, len: u32) {
+pub(in crate::simt) unsafe fn count_shared(address: u32, index: U32) {
     // SAFETY: the caller's contract.
     unsafe {
-        asm!("{{ .reg .pred inside; setp.lt.u32 inside, {}, {};",
-            "@inside red.shared.add.u32 [{}], 1; }}",
-            in(reg32) index.0[0], in(reg32) len,
-            in(reg32) address.wrapping_add(index.0[0] << 2), options(nostack));
+        asm!("red.shared.add.u32 [{}], 1;", in(reg32) address + 4 * index.0[0], options(nostack));
     }
 }
 
