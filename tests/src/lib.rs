@@ -51,4 +51,5 @@ pub use token::{Input, Token};
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/step.md")]
+#[doc = include_str!("../../docs/image-format.md")]
 struct Manual;
