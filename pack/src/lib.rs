@@ -58,7 +58,7 @@ pub fn pack(
 ) -> Result<Report, Error> {
     options.check()?;
     let output = OutputFile::new(output)?;
-    let folder = fetch(source, &mut watch)?;
+    let folder = fetch(source.as_ref(), &mut watch)?;
     let config = source::read_config(&folder)?;
     let family = families::Family::of(&folder.join(source::CONFIG).to_string_lossy(), &config)?;
     let weight_files = source::weight_files(&folder)?;

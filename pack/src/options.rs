@@ -54,14 +54,8 @@ impl Options {
         if let Some(bits) = self.bits.filter(|bits| !matches!(bits, 2..=6 | 8 | 16 | 32)) {
             refuse!("weights cannot have {bits} bits; choose 2, 3, 4, 5, 6, 8, 16 or 32");
         }
-        match (self.group, self.bits) {
-            (None, _) | (Some(32 | 64 | 128), Some(..=8)) => {}
-            (Some(32 | 64 | 128), _) => {
-                refuse!("only quantised weights have a group; also choose 8 bits or fewer")
-            }
-            (Some(group), _) => {
-                refuse!("a group cannot have {group} weights; choose 32, 64 or 128")
-            }
+        if let Some(group) = self.group.filter(|group| !matches!(group, 32 | 64 | 128)) {
+            refuse!("a group cannot have {group} weights; choose 32, 64 or 128");
         }
         let most = Self::MAX_CONTEXT;
         if let Some(context) = self.context.filter(|context| !(1..=most).contains(context)) {

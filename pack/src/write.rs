@@ -98,6 +98,9 @@ impl Plan {
             report.source_bytes += shape.all_rows() * weights.layout().row_bytes(shape.columns);
             layouts.push(layout);
         }
+        if options.group.is_some() && options.bits.is_none_or(|bits| bits > 8) {
+            report.notes.push("the group is ignored, since nothing is being quantised".to_owned());
+        }
         report.notes.extend(storage.notes());
         layouts
     }

@@ -46,9 +46,8 @@ pub(crate) fn attach(
         }
     }
 
-    match attach_tokenizer(plan, folder, &mut stops) {
-        Ok(()) => {}
-        Err(error) => plan.notes.push(format!("the image takes token ids, but no text: {error}")),
+    if let Err(error) = attach_tokenizer(plan, folder, &mut stops) {
+        plan.notes.push(format!("the image takes token ids, but no text: {error}"));
     }
 
     let (stops, beyond): (Vec<_>, Vec<_>) =

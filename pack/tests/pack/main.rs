@@ -1,0 +1,12 @@
+//! Tests of packing: the fixtures, saved in other ways or spoilt. That the fixtures' own images give
+//! transformers' logits is held in the package `deltastep-tests`.
+
+mod checkpoint;
+mod configs;
+mod layouts;
+#[cfg(feature = "host")]
+mod norms;
+mod output;
+mod refusals;
+mod storage;
+mod text;
