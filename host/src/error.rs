@@ -120,6 +120,23 @@ pub enum Error {
         vocabulary: usize,
     },
 
+    /// A policy does not give the outputs of the rollout in its image.
+    #[error(
+        "output {output} is off by {error:.1e} at step {step} of the image's rollout, and may be \
+         off by {tolerance:.1e}"
+    )]
+    #[non_exhaustive]
+    RolloutMismatch {
+        /// The first step that fails, from 0.
+        step: usize,
+        /// The first output that fails in it, from 0.
+        output: usize,
+        /// As in a [`RolloutCheck`](crate::RolloutCheck).
+        error: f32,
+        /// The most that it may be.
+        tolerance: f32,
+    },
+
     /// A device tensor's rows overlap, or lie too far apart.
     #[error("the row stride of `{tensor}` is {stride}, but must be from {min} to {max} elements")]
     #[non_exhaustive]

@@ -27,6 +27,8 @@ pub mod attachment {
     pub const SPECIAL_TOKENS: &str = "special_tokens";
     /// The ids that end a reply, each a little-endian `u32`.
     pub const STOP_TOKENS: &str = "stop_tokens";
-    /// A short piece of a policy's rollout, to check it with.
+    /// A short piece of a policy's rollout, to check it with, as little-endian `f32`s: a tolerance, a
+    /// size for each output, and then all inputs and all outputs of each step. No element may differ
+    /// by more than the tolerance times its output's size.
     pub const ROLLOUT: &str = "rollout";
 }

@@ -3,6 +3,7 @@
 //! - `image` opens the file, and `room` sizes the memory that set-up borrows.
 //! - `build` turns records into calls of a [`Builder`](crate::Builder), and notes what to `load`.
 //! - `options` says what a language model takes and gives, and `decode` steps it.
+//! - `rollout` holds a policy against recorded steps.
 
 mod build;
 mod decode;
@@ -10,6 +11,7 @@ mod error;
 mod image;
 mod load;
 mod options;
+mod rollout;
 mod room;
 
 use core::fmt;
@@ -19,6 +21,7 @@ pub use deltastep_image::{Identity, ReadError, Reader};
 pub use error::{ImageError, ImageErrorKind};
 pub use image::{Image, Port};
 pub use options::ModelOptions;
+pub use rollout::RolloutCheck;
 
 use crate::{Cache, Device, Error, Memory, Program, SlotStatus, Tensor, TensorMut};
 use room::Room;
