@@ -14,6 +14,7 @@
 //!
 //! - `source` finds a checkpoint's files, and `json` reads its settings.
 //! - `families` turns those into layers, with one file for each `model_type`.
+//! - `policy` does the same for a layer list beside a state dict.
 //! - `tensors` finds tensors in safetensors files, and `weights` cuts and joins their rows.
 //! - `plan` lists an image's records, and `storage` chooses each tensor's layout.
 //! - `write` streams a plan through `quantise` and `rows` into an [`OutputFile`].
@@ -24,6 +25,7 @@ mod json;
 mod options;
 mod output;
 mod plan;
+mod policy;
 mod progress;
 mod quantise;
 mod report;
@@ -39,11 +41,13 @@ use std::path::Path;
 pub use error::Error;
 pub use options::Options;
 pub use output::{Draft, OutputFile};
+pub use policy::Policy;
 pub use progress::{Progress, Stage};
 pub use report::Report;
 pub use source::{fetch, is_hub_id};
 
-/// Packs a language model's checkpoint, a folder or an id to [`fetch`], into the image `output`.
+/// Packs a language model's checkpoint, a folder or an id to [`fetch`], into the image `output`. Or
+/// packs a policy: a layer list, or a folder with one that is called `policy.json`.
 ///
 /// The same weights, settings and options always give the same bytes.
 ///
@@ -58,6 +62,10 @@ pub fn pack(
 ) -> Result<Report, Error> {
     options.check()?;
     let output = OutputFile::new(output)?;
+    if let Some(policy) = Policy::find(source.as_ref())? {
+        let (draft, report) = policy.draft(&output, options, watch)?;
+        return draft.commit().map(|()| report);
+    }
     let folder = fetch(source.as_ref(), &mut watch)?;
     let config = source::read_config(&folder)?;
     let family = families::Family::of(&folder.join(source::CONFIG).to_string_lossy(), &config)?;

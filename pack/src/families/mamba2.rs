@@ -6,7 +6,6 @@ use deltastep_image::layer::Mamba2;
 use super::decoder::Norms;
 use super::{Checkpoint, Decoder, names, settings};
 use crate::error::Result;
-use crate::json::Settings;
 use crate::plan::Plan;
 
 pub(super) fn plan(checkpoint: &Checkpoint<'_>) -> Result<Plan> {
@@ -19,7 +18,9 @@ pub(super) fn plan(checkpoint: &Checkpoint<'_>) -> Result<Plan> {
 
     let (heads, groups) = (config.size("num_heads")?, config.size("n_groups")?);
     settings::require_divisor(config, ("n_groups", groups), ("num_heads", heads))?;
-    let (min_time_step, max_time_step) = time_step_limit(config)?;
+    let limits = time_step_limit(&config.or("time_step_limit", vec![0.0, f64::INFINITY])?);
+    let (min_time_step, max_time_step) =
+        limits.ok_or_else(|| config.invalid("time_step_limit", LIMITS))?;
     let mixer = Layer::Mamba2(Mamba2 {
         frame: decoder.frame,
         heads,
@@ -39,13 +40,13 @@ pub(super) fn plan(checkpoint: &Checkpoint<'_>) -> Result<Plan> {
     decoder.finish("norm_f")
 }
 
-fn time_step_limit(config: &Settings<'_>) -> Result<(f32, Option<f32>)> {
-    const KEY: &str = "time_step_limit";
-    match config.or(KEY, vec![0.0, f64::INFINITY])?[..] {
-        [min, max] if min <= max && max > 0.0 && min < f32::MAX.into() => {
-            // A time step is never negative.
-            Ok((min.max(0.0) as f32, Some(max as f32).filter(|max| max.is_finite())))
-        }
-        _ => Err(config.invalid(KEY, "the least and the greatest time step")),
-    }
+/// What a `time_step_limit` must be.
+pub(crate) const LIMITS: &str = "the least and the greatest time step";
+
+/// Those two as an image has them, if they make sense.
+pub(crate) fn time_step_limit(limits: &[f64]) -> Option<(f32, Option<f32>)> {
+    let &[min, max] = limits else { return None };
+    let makes_sense = min <= max && max > 0.0 && min < f32::MAX.into();
+    // A time step is never negative.
+    makes_sense.then(|| (min.max(0.0) as f32, Some(max as f32).filter(|max| max.is_finite())))
 }

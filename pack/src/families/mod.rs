@@ -6,7 +6,7 @@
 mod decoder;
 mod kimi_linear;
 mod llama;
-mod mamba2;
+pub(crate) mod mamba2;
 pub(crate) mod names;
 mod qwen;
 mod qwen3_5;

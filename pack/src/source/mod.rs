@@ -135,7 +135,8 @@ fn explain_lack(wanted: &str, present: BTreeSet<String>) -> Error {
             Error::new(format_args!("there is {name}, but no {wanted}: {advice}"))
         }
         None => Error::new(format_args!(
-            "there is no {wanted}; name a whole checkpoint, as `save_pretrained` writes it"
+            "there is no {wanted}; name a whole checkpoint, as `save_pretrained` writes it, or a \
+             policy's folder with its policy.json"
         )),
     }
 }

@@ -72,10 +72,7 @@ impl Tensors {
             return self.weights(name, &[stack, rows, columns][usize::from(stack == 1)..]);
         }
         let (tensor, shape) = (self.take(name)?, &[rows, columns][usize::from(rows == 1)..]);
-        let sizes = shape.iter().map(|&size| size as usize).filter(|&size| size != 1);
-        if !sizes.eq(tensor.shape.iter().copied().filter(|&size| size != 1)) {
-            check_shape(tensor, shape)?;
-        }
+        check_squeezed_shape(tensor, shape)?;
         floats(tensor, (rows.into(), columns))
     }
 
@@ -95,6 +92,14 @@ impl Tensors {
         }
     }
 
+    /// The values of a small vector of f64, which may have more axes of size 1.
+    pub fn doubles(&self, name: &str, len: u32) -> Result<Vec<f64>> {
+        let (tensor, mut values) = (self.take(name)?, vec![[0; 8]; len as usize]);
+        check_squeezed_shape(tensor, &[len])?;
+        tensor.read(0, values.as_flattened_mut())?;
+        Ok(values.into_iter().map(f64::from_le_bytes).collect())
+    }
+
     fn take(&self, name: &str) -> Result<&Stored> {
         let Some(tensor) = self.get(name) else {
             refuse!(
@@ -112,6 +117,13 @@ fn floats(tensor: &Stored, size: (u64, u32)) -> Result<Weights> {
     Ok(Weights::new(&tensor.name, size, layout, move |rows, bytes| {
         stored.read(rows.start * layout.row_bytes(size.1), bytes)
     }))
+}
+
+/// Passes over axes of size 1.
+fn check_squeezed_shape(tensor: &Stored, expected: &[u32]) -> Result<()> {
+    let sizes = expected.iter().map(|&size| size as usize).filter(|&size| size != 1);
+    let fits = sizes.eq(tensor.shape.iter().copied().filter(|&size| size != 1));
+    if fits { Ok(()) } else { check_shape(tensor, expected) }
 }
 
 fn check_shape(tensor: &Stored, expected: &[u32]) -> Result<()> {
