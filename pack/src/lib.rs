@@ -15,6 +15,7 @@
 //! - `source` finds a checkpoint's files, and `json` reads its settings.
 //! - `families` turns those into layers, with one file for each `model_type`.
 //! - `policy` does the same for a layer list beside a state dict.
+//! - `seeded` stands in for both, with a published shape and random weights.
 //! - `tensors` finds tensors in safetensors files, and `weights` cuts and joins their rows.
 //! - `plan` lists an image's records, and `storage` chooses each tensor's layout.
 //! - `write` streams a plan through `quantise` and `rows` into an [`OutputFile`].
@@ -30,6 +31,7 @@ mod progress;
 mod quantise;
 mod report;
 mod rows;
+mod seeded;
 mod source;
 mod storage;
 mod tensors;
@@ -49,6 +51,9 @@ pub use source::{fetch, is_hub_id};
 /// Packs a language model's checkpoint, a folder or an id to [`fetch`], into the image `output`. Or
 /// packs a policy: a layer list, or a folder with one that is called `policy.json`.
 ///
+/// The source `seeded:NAME`, such as `seeded:qwen3.5-0.8b`, is a published model's shape with
+/// random weights, and `seeded:NAME:N` has only its first N layers.
+///
 /// The same weights, settings and options always give the same bytes.
 ///
 /// # Errors
@@ -65,6 +70,9 @@ pub fn pack(
     if let Some(policy) = Policy::find(source.as_ref())? {
         let (draft, report) = policy.draft(&output, options, watch)?;
         return draft.commit().map(|()| report);
+    }
+    if let Some(wish) = seeded::wish(source.as_ref()) {
+        return seeded::plan(wish, options)?.write(&output, options, &mut watch);
     }
     let folder = fetch(source.as_ref(), &mut watch)?;
     let config = source::read_config(&folder)?;

@@ -15,7 +15,8 @@ use crate::failure::Failure;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A checkpoint's folder, or a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct
+    /// A checkpoint's folder, a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a
+    /// shape with random weights such as seeded:qwen3.5-0.8b
     source: PathBuf,
 
     /// The image to write
