@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-SECTIONS = ("step", "sms", "shapes", "round-trip", "memory", "linear", "layers", "ops")
+SECTIONS = ("step", "sms", "shapes", "round-trip", "memory", "linear", "layers", "ops", "models")
 CONTENDERS = ("ours", "floor", "sglang", "fla", "pytorch")
 
 

@@ -14,8 +14,8 @@ from harness.report import Row, Table
 from harness.supervisor import Channel
 
 _PACKAGES = ("torch", "triton", "fla-core", "sglang", "apache-tvm-ffi")
-_CONFINED = {"sms", "linear", "layers"}
-_OF_JOBS = {"linear", "layers", "ops"}
+_CONFINED = {"sms", "linear", "layers", "models"}
+_OF_PROGRAMS = {"linear", "layers", "ops", "models"}
 
 
 class Session:
@@ -50,7 +50,7 @@ class Session:
         self.program_columns: list[ours.Column] = []
         """Ours for programs, under the first limit on the architecture."""
         if "ours" in options.contenders:
-            if not _OF_JOBS.issuperset(options.sections):
+            if not _OF_PROGRAMS.issuperset(options.sections):
                 self.columns = ours.columns(libraries, limits)
             self.program_columns = ours.open_devices(libraries, limits[0])
 

@@ -1,7 +1,7 @@
 """Binds the C functions of `bench/src`, which wrap deltastep's public API."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,6 +61,14 @@ _SIGNATURES: dict[str, list[Any]] = {
     "program_reset": [c_void_p],
     "program_enqueue": [c_void_p, c_void_p, c_void_p],
     "program_sms_used": [c_void_p, c_void_p, POINTER(c_size_t)],
+    "pack": [c_char_p, c_uint8, c_uint32, c_char_p, POINTER(c_uint64)],
+    "image_check": [c_void_p, c_char_p],
+    "decoder_new": [c_void_p, c_char_p, POINTER(c_void_p)],
+    "decoder_free": [c_void_p],
+    "decoder_sizes": [c_void_p, c_uint64 * 3],
+    "decoder_restart": [c_void_p, c_size_t],
+    "decoder_time": [c_void_p, c_size_t, c_size_t, c_void_p, POINTER(c_uint32)],
+    "decoder_enqueue": [c_void_p, c_void_p, c_void_p],
     "empty_round_trips": [c_size_t, c_void_p],
 }
 
@@ -77,14 +85,18 @@ class Shim:
     def __init__(self, path: Path) -> None:
         try:
             library = ctypes.CDLL(str(path))
-            self._functions = {name: getattr(library, f"bench_{name}") for name in _SIGNATURES}
-        except (OSError, AttributeError) as error:
+        except OSError as error:
             raise SetupError(f"not a build of deltastep-bench: {error}") from None
+        # An older build lacks some functions, and can still be compared in the other rows.
+        found = {name: getattr(library, f"bench_{name}", None) for name in _SIGNATURES}
+        self._functions = {name: function for name, function in found.items() if function}
         for name, function in self._functions.items():
             function.argtypes, function.restype = _SIGNATURES[name], c_char_p
 
     def call(self, name: str, *arguments: object) -> None:
         """Calls a function, and raises the error that it reports."""
+        if name not in self._functions:
+            raise CheckError(f"the library has no function bench_{name}")
         if error := self._functions[name](*arguments):
             raise CheckError(error.decode())
 

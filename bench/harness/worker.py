@@ -11,9 +11,9 @@ def measure(options: Options, channel: Channel) -> None:
     os.environ.setdefault("TRITON_CACHE_DIR", str(options.cache.resolve() / "triton"))
     # Imported late, because torch takes seconds to load and the parent does not need it.
     from harness.session import Session
-    from harness.workloads import layers, linear, memory, ops, round_trip, step
+    from harness.workloads import layers, linear, memory, models, ops, round_trip, step
 
     session = Session(options, channel)
     channel.describe(session.describe())
-    for workload in (step, linear, layers, ops, round_trip, memory):
+    for workload in (step, linear, layers, ops, models, round_trip, memory):
         workload.run(session)

@@ -7,8 +7,9 @@ use std::{ptr, slice};
 
 use deltastep::{CudaOptions, Device, Program, Stream};
 
+use crate::decoder::{self, Decoder};
 use crate::layer::{Layer, Shape, Token, Weights};
-use crate::order::{Order, Ports};
+use crate::order::{Name, Order, Ports};
 use crate::runner::Runner;
 use crate::{Result, empty_launch};
 
@@ -219,6 +220,85 @@ unsafe extern "C" fn bench_program_sms_used(
 ) -> Status {
     // SAFETY: the caller's promise.
     status(|| unsafe { runner.sms_used(ports) }.map(|count| *sms = count))
+}
+
+/// Packs `source` into the file `image`, and gives the size of its weights.
+#[unsafe(no_mangle)]
+extern "C" fn bench_pack(source: Name, bits: u8, context: u32, image: Name, bytes: &mut u64) -> Status {
+    status(|| {
+        let options = deltastep_pack::Options::new().with_bits(bits).with_context(context);
+        *bytes = deltastep_pack::pack(source.get(), image.get(), &options, |_| ())?.weights_bytes;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_image_check(device: &Device, image: Name) -> Status {
+    status(|| decoder::check(device, image.get()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_decoder_new(
+    device: &'static Device,
+    image: Name,
+    decoder: &mut *mut Decoder,
+) -> Status {
+    status(|| {
+        *decoder = Box::into_raw(Box::new(Decoder::new(device, image.get())?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_decoder_free(decoder: Box<Decoder>) -> Status {
+    drop(decoder);
+    ptr::null()
+}
+
+/// Gives the bytes of both banks and of the full caches, and the barriers in a step.
+#[unsafe(no_mangle)]
+extern "C" fn bench_decoder_sizes(decoder: &mut Decoder, sizes: &mut [u64; 3]) -> Status {
+    let barriers = decoder.model.program().barriers() as u64;
+    *sizes = [decoder.footprint.state_bytes, decoder.footprint.cache_bytes, barriers];
+    ptr::null()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_decoder_restart(decoder: &mut Decoder, tokens: usize) -> Status {
+    status(|| decoder.restart(tokens))
+}
+
+/// Times `count` more tokens on so many SMs, where 0 means all, and gives the last of them.
+///
+/// # Safety
+/// `samples_us` has `count` elements.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_decoder_time(
+    decoder: &mut Decoder,
+    sms: usize,
+    count: usize,
+    samples_us: *mut f64,
+    token: &mut u32,
+) -> Status {
+    status(|| {
+        decoder.model.program().set_sm_limit((sms > 0).then_some(sms))?;
+        // SAFETY: the caller's promise.
+        decoder.time(unsafe { slice::from_raw_parts_mut(samples_us, count) })?;
+        *token = decoder.token;
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for [`Decoder::enqueue`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_decoder_enqueue(
+    decoder: &mut Decoder,
+    stream: *mut c_void,
+    words: u64,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe { decoder.enqueue(stream, words) })
 }
 
 /// # Safety

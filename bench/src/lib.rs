@@ -5,11 +5,12 @@
 //! Loops that time the host run on this side, so that no Python is inside a sample.
 //!
 //! `layer` wraps `DeltaStep`. `runner` wraps any `Program`: an `order` names one of the `recipes`,
-//! which picks its tensors and numbers from a `kit`.
+//! which picks its tensors and numbers from a `kit`. `decoder` wraps a `Model`.
 
 #![allow(unsafe_code, reason = "the whole crate is a C interface")]
 
 mod arena;
+mod decoder;
 mod empty_launch;
 mod exports;
 mod kit;

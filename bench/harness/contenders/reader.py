@@ -7,12 +7,12 @@ for each tile or 1,024 threads for each SM. Under an SM limit it runs that many 
 import ctypes
 import math
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
 from harness import nvcc
 from harness.errors import CheckError
-from harness.job import Instance
 from harness.search import Axes, Replay, Settings, Variant
 from harness.timing import address, current_stream
 
@@ -24,10 +24,18 @@ def build(cache: Path, architecture: int) -> nvcc.Library:
     return nvcc.Library(Path(__file__).with_suffix(".cu"), cache, str(architecture))
 
 
+class Load(Protocol):
+    """What a walk reads. Layer `i` uses copy `i % copies` of the weights."""
+
+    weight_bytes: int
+    layers: int
+    copies: int
+
+
 class Reader:
     """Reads random words in place of each copy of a job's weights."""
 
-    def __init__(self, library: nvcc.Library, instance: Instance, sm_limit: int | None) -> None:
+    def __init__(self, library: nvcc.Library, instance: Load, sm_limit: int | None) -> None:
         self._library, self._layers, self._sm_limit = library, instance.layers, sm_limit
         self._vectors = instance.weight_bytes // 16
         words = torch.empty(instance.copies, 4 * self._vectors, dtype=torch.int32, device="cuda")
