@@ -224,7 +224,13 @@ unsafe extern "C" fn bench_program_sms_used(
 
 /// Packs `source` into the file `image`, and gives the size of its weights.
 #[unsafe(no_mangle)]
-extern "C" fn bench_pack(source: Name, bits: u8, context: u32, image: Name, bytes: &mut u64) -> Status {
+extern "C" fn bench_pack(
+    source: Name,
+    bits: u8,
+    context: u32,
+    image: Name,
+    bytes: &mut u64,
+) -> Status {
     status(|| {
         let options = deltastep_pack::Options::new().with_bits(bits).with_context(context);
         *bytes = deltastep_pack::pack(source.get(), image.get(), &options, |_| ())?.weights_bytes;

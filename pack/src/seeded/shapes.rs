@@ -27,16 +27,16 @@ const SMALLEST_QWEN: Qwen =
     Qwen { hidden: 1024, layers: 24, value_heads: 16, kv_heads: 2, mlp: 3584 };
 
 /// What differs between the sizes of Qwen3.5.
-struct Qwen {
-    hidden: u32,
-    layers: usize,
-    value_heads: u32,
-    kv_heads: u32,
-    mlp: u32,
+pub(super) struct Qwen {
+    pub hidden: u32,
+    pub layers: usize,
+    pub value_heads: u32,
+    pub kv_heads: u32,
+    pub mlp: u32,
 }
 
 impl Qwen {
-    fn shape(self) -> Shape {
+    pub fn shape(self) -> Shape {
         let (hidden, eps) = (self.hidden, 1e-6);
         let frame = Frame { hidden, norm_eps: Some(eps), norm_shift: true, residual: true };
         let gdn = Layer::Gdn(Gdn { frame, step: step(16, self.value_heads, Gate::Silu, eps) });

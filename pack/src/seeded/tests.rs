@@ -75,3 +75,32 @@ fn rows_and_tensors_differ_but_do_not_depend_on_how_they_are_cut() {
         assert_eq!(both, [first, second].concat());
     }
 }
+
+/// With narrow matrices and one layer of each kind, to be quick. The heads have their real size.
+#[test]
+#[cfg(feature = "host")]
+fn the_logits_keep_their_size_over_thousands_of_tokens() {
+    use deltastep::{Capacity, Device, Feed, Image, Model, ModelOptions, Results};
+
+    let mut shape =
+        shapes::Qwen { hidden: 64, layers: 4, value_heads: 16, kv_heads: 1, mlp: 64 }.shape();
+    shape.layers.drain(..2);
+    shape.head.vocabulary = 64;
+    let (options, file) = (Options::new().with_bits(4), tempfile::tempfile().unwrap());
+    plan_of(&shape, &options).unwrap().write_into(&file, &options, &mut |_| ()).unwrap();
+
+    let (image, options) = (Image::open(file).unwrap(), ModelOptions::new(Capacity::ONE));
+    let footprint = image.footprint(options, &mut vec![0; image.planning_bytes()]).unwrap();
+    let (device, mut memory) = (Device::cpu(), vec![0; footprint.host_bytes]);
+    let mut model = Model::new(&device, &mut memory[..], &image, options).unwrap();
+    let mut logits = [f32::NAN; 64];
+    for step in 0..2048 {
+        // Greedy decoding of random weights soon repeats one token, so the second half does too.
+        let token = step.min(1024) * 7 % 64;
+        model
+            .decode(0, Feed::tokens(&[token]), Results::new().with_logits(&mut logits[..]))
+            .unwrap();
+        let size = (logits.iter().map(|logit| logit * logit).sum::<f32>() / 64.0).sqrt();
+        assert!((0.5..4.0).contains(&size), "step {step}: {size}");
+    }
+}
