@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::device::Choice;
-use crate::{doctor, latency, pack, replay};
+use crate::{doctor, inspect, latency, pack, replay, run};
 
 /// Latency tests, replays and board checks for deltastep. Without a command, runs `latency`.
 #[derive(Parser)]
@@ -22,14 +22,18 @@ struct Cli {
     command: Option<Command>,
 
     #[command(flatten, next_help_heading = "Options without a command, as for latency")]
-    latency: latency::Args,
+    latency: latency::Options,
 }
 
 /// What to do.
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check the KDA step's results, then time it
+    /// Check the results of the KDA step or of an image, then time it
     Latency(latency::Args),
+    /// Verify an image, and print its layers and the memory that it needs
+    Inspect(inspect::Args),
+    /// Stream a language model's reply to a prompt, or step it through token ids
+    Run(run::Args),
     /// Run recorded tensors through the fused step, token by token
     Replay(replay::Args),
     /// Hold every op against the f64 reference and, on a GPU, against the CPU's bits
@@ -48,7 +52,7 @@ pub fn parse() -> (Choice, Command) {
         grammar.error(ErrorKind::ArgumentConflict, message).exit();
     }
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    (cli.choice, cli.command.unwrap_or(Command::Latency(cli.latency)))
+    (cli.choice, cli.command.unwrap_or(Command::Latency(cli.latency.into())))
 }
 
 /// Finds an option of the bare command in front of a subcommand, where it would have no effect.

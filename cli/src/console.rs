@@ -2,7 +2,7 @@
 //! on to the terminal.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use serde::Serialize;
 
@@ -26,6 +26,15 @@ pub fn json(value: &impl Serialize) -> Result<(), Failure> {
     write_result(&serde_json::to_string(value).map_err(unwritten)?)
 }
 
+/// Prints a piece of a model's text at once, and says whether anybody still reads. A pipe or a
+/// file gets it exactly.
+pub fn stream(text: &str) -> Result<bool, Failure> {
+    let mut stdout = io::stdout();
+    let is_terminal = stdout.is_terminal();
+    let text = escaped_but(text, |control| !is_terminal || matches!(control, '\n' | '\t'));
+    is_read(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
 /// Tells the user something that is not a result.
 pub fn note(text: impl Display) {
     write_message("note", text);
@@ -45,12 +54,22 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// Items with commas between them, or `none`.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
 fn write_result(text: &str) -> Result<(), Failure> {
-    match writeln!(io::stdout(), "{text}") {
-        // A reader such as `head` has seen enough. The work goes on, so that the exit status
-        // still tells whether the checks passed.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.map_err(unwritten),
+    // The work goes on without a reader, so that the exit status still tells whether the checks passed.
+    is_read(writeln!(io::stdout(), "{text}")).map(drop)
+}
+
+fn is_read(written: io::Result<()>) -> Result<bool, Failure> {
+    match written {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).map_err(unwritten),
     }
 }
 
@@ -64,9 +83,13 @@ fn unwritten(error: impl Display) -> Failure {
 }
 
 fn escaped(text: impl Display) -> String {
+    escaped_but(&text.to_string(), |_| false)
+}
+
+fn escaped_but(text: &str, keeps: impl Fn(char) -> bool) -> String {
     let mut escaped = String::new();
-    for character in text.to_string().chars() {
-        if character.is_control() {
+    for character in text.chars() {
+        if character.is_control() && !keeps(character) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);

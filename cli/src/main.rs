@@ -10,11 +10,14 @@ mod delta;
 mod device;
 mod doctor;
 mod failure;
+mod images;
+mod inspect;
 mod latency;
 mod memory;
 mod pack;
 mod pool;
 mod replay;
+mod run;
 mod selftest;
 
 use std::process::ExitCode;
@@ -37,6 +40,8 @@ fn main() -> ExitCode {
 fn run(choice: Choice, command: &Command) -> Result<(), Failure> {
     match command {
         Command::Latency(args) => latency::run(choice, args),
+        Command::Inspect(args) => inspect::run(choice, args),
+        Command::Run(args) => run::run(choice, args),
         Command::Replay(args) => replay::run(choice, args),
         Command::Selftest => selftest::run(choice),
         Command::Doctor(args) => doctor::run(choice.device, args),

@@ -39,10 +39,12 @@ pub fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>, Failure> {
 
 /// The host memory that `footprint` asks to be lent when the work runs on `device`.
 pub fn arena(device: &Device, footprint: Footprint) -> Result<Vec<u8>, Failure> {
-    match device.gpu() {
-        Some(_) => filled(0, footprint.cuda_host_bytes),
-        None => filled(0, footprint.host_bytes),
-    }
+    filled(0, arena_bytes(device, footprint))
+}
+
+/// Its size.
+pub fn arena_bytes(device: &Device, footprint: Footprint) -> usize {
+    if device.gpu().is_some() { footprint.cuda_host_bytes } else { footprint.host_bytes }
 }
 
 /// One of the sizes in the text of `/proc/meminfo`.

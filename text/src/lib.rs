@@ -26,7 +26,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Unlike a model's step, all of this allocates: keep it
+//! The example `reply` is the whole program. Unlike a model's step, all of this allocates: keep it
 //! out of a loop that has a deadline.
 
 mod chat;

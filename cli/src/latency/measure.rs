@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use deltastep::DeltaStep;
+use deltastep::{Error, StepProfile};
 
 use super::timings::{Percentiles, Timings};
 use crate::allocations;
-use crate::delta::Workload;
 use crate::failure::Failure;
 
 /// Lets caches fill, pages fault in and clock governors react.
@@ -41,6 +40,22 @@ impl Budget {
     }
 }
 
+/// Work that can be timed. Each call is a step, and `index` counts those of its pass.
+pub trait Subject {
+    /// The time on the host's clock, without whatever the step needs done first.
+    fn round_trip(&mut self, index: usize) -> Result<Duration, Failure>;
+
+    /// The step as a GPU saw it.
+    fn profile(&mut self, index: usize) -> Result<Option<StepProfile>, Failure>;
+}
+
+/// How long `step` takes.
+pub fn time(step: impl FnOnce() -> Result<(), Error>) -> Result<Duration, Failure> {
+    let start = Instant::now();
+    step()?;
+    Ok(start.elapsed())
+}
+
 /// Steps as the caller sees them, from inputs in host memory to outputs in host memory.
 pub struct RoundTrips {
     pub steps: usize,
@@ -57,43 +72,21 @@ pub struct DeviceTimes {
 }
 
 /// Warms up, then times steps on the host's clock.
-pub fn round_trips(
-    step: &mut DeltaStep<'_>,
-    workload: &Workload,
-    budget: Budget,
-) -> Result<RoundTrips, Failure> {
-    let mut output = workload.output()?;
+pub fn round_trips(subject: &mut impl Subject, budget: Budget) -> Result<RoundTrips, Failure> {
     let mut timings = Timings::new();
-    let mut timed_step = |index| {
-        let (inputs, output) = (workload.inputs(index), &mut output);
-        let start = Instant::now();
-        step.step_batch(&workload.slots, &inputs, output).map(|()| start.elapsed())
-    };
-
     let allocations_before = allocations::count();
-    WARM_UP.spend(|index| {
-        timed_step(index)?;
-        Ok(())
-    })?;
-    let steps = budget.spend(|index| {
-        timings.record(timed_step(index)?);
-        Ok(())
-    })?;
+    WARM_UP.spend(|index| subject.round_trip(index).map(drop))?;
+    let steps = budget.spend(|index| subject.round_trip(index).map(|time| timings.record(time)))?;
     let allocations = allocations::count() - allocations_before;
     Ok(RoundTrips { steps, percentiles: timings.percentiles(), allocations })
 }
 
 /// Times steps on the GPU's clock. This is a pass of its own, as profiling slows the round trip.
-pub fn device_times(
-    step: &mut DeltaStep<'_>,
-    workload: &Workload,
-    budget: Budget,
-) -> Result<DeviceTimes, Failure> {
-    let mut output = workload.output()?;
+pub fn device_times(subject: &mut impl Subject, budget: Budget) -> Result<DeviceTimes, Failure> {
     let mut timings = Timings::new();
     let mut sms_used = 0;
     let mut profiled_step = |index| {
-        let profile = step.step_profiled(&workload.slots, &workload.inputs(index), &mut output)?;
+        let profile = subject.profile(index)?;
         profile.ok_or_else(|| Failure::Input("this device cannot time its steps".into()))
     };
 

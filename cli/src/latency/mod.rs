@@ -1,30 +1,56 @@
-//! `deltastep latency`: checks the KDA step's results, then times it.
+//! `deltastep latency`: checks the results of the KDA step or of an image's model, then times it.
 
 mod measure;
+mod model;
 mod report;
+mod step;
 mod timings;
+mod traffic;
 
-use deltastep::{Capacity, DeltaShape, Dtype};
-use deltastep_reference::delta::Config;
+use std::path::PathBuf;
 
-use crate::delta::{Recipe, Workload};
-use crate::device::{Choice, one_to};
+use clap::builder::RangedU64ValueParser;
+use deltastep::{Capacity, DeltaShape, Error};
+
+use crate::console;
+use crate::device::{Choice, Processor, one_to};
 use crate::failure::Failure;
-use crate::{allocations, console, memory};
-use measure::Budget;
-use report::Report;
-
-/// One more than the convolution has taps, so that its window fills and moves on.
-const CHECKED_STEPS: usize = 5;
 
 const MAX_STEPS: usize = 1_000_000_000;
 
 /// Far above any GPU; the device then holds the option to its own count.
 const MAX_SMS: usize = 4096;
 
-// The options of `latency`. A doc comment here would become the bare command's help text.
+const MAX_CONTEXT: u64 = 1 << 20;
+
+/// The options of `latency`.
 #[derive(clap::Args)]
 pub struct Args {
+    /// Time this image's model, and not one KDA step
+    #[arg(conflicts_with_all = ["heads", "head_dim"])]
+    image: Option<PathBuf>,
+
+    /// Tokens that are in the image's caches when the timed steps start [default: 0]
+    #[arg(long, value_name = "N", requires = "image", value_parser = RangedU64ValueParser::<usize>::new().range(..=MAX_CONTEXT))]
+    context: Option<usize>,
+
+    /// Do not run the image on the CPU first, to compare the bits
+    #[arg(long, requires = "image")]
+    no_cpu_check: bool,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+impl From<Options> for Args {
+    fn from(options: Options) -> Self {
+        Self { image: None, context: None, no_cpu_check: false, options }
+    }
+}
+
+// Those that the bare command takes too. A doc comment here would become its help text.
+#[derive(clap::Args)]
+pub struct Options {
     /// Steps to time [default: 10000, or as many as fit in 2 s]
     #[arg(long, value_name = "N", value_parser = one_to(MAX_STEPS))]
     steps: Option<usize>,
@@ -52,41 +78,22 @@ pub struct Args {
 
 /// Runs the command.
 pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
-    let processor = choice.open(args.heads * args.batch)?;
-    let device = &processor.device;
-    let recipe = Recipe::new(Config::kda(args.heads, args.head_dim))
-        .with_activations(Dtype::Bf16)
-        .with_batch(args.batch);
+    match &args.image {
+        Some(path) => model::run(choice, path, args),
+        None => step::run(choice, &args.options),
+    }
+}
 
-    // The arena comes first: where memory is short, that shows before any inputs are drawn.
-    let footprint = recipe.footprint(&processor)?;
-    let mut arena = memory::arena(device, footprint)?;
-    let arena_bytes = arena.len();
-    let workload = Workload::new(recipe)?;
-    let mut step = workload.start(&processor, &mut arena)?;
-    if device.gpu().is_some() {
-        step.set_sm_limit(args.sms)?;
-    } else if args.sms.is_some() {
+/// Applies `--sms`.
+fn confine(
+    processor: &Processor,
+    sms: Option<usize>,
+    set_sm_limit: impl FnOnce(Option<usize>) -> Result<(), Error>,
+) -> Result<(), Failure> {
+    if processor.device.gpu().is_some() {
+        set_sm_limit(sms)?;
+    } else if sms.is_some() {
         console::note("--sms confines nothing on the CPU");
     }
-
-    let accuracy = workload.check(&mut step, CHECKED_STEPS)?;
-    let setup_allocations = allocations::count();
-    let budget = Budget::new(args.steps);
-    let round_trips = measure::round_trips(&mut step, &workload, budget)?;
-    let device_times =
-        device.gpu().map(|_| measure::device_times(&mut step, &workload, budget)).transpose()?;
-
-    Report {
-        args,
-        device,
-        threads: processor.pool.count(),
-        accuracy,
-        round_trips,
-        device_times,
-        setup_allocations,
-        footprint,
-        arena_bytes,
-    }
-    .print()
+    Ok(())
 }

@@ -52,9 +52,11 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// The same for the library.
-    pub fn options(&self) -> Options {
-        let options = self.bits.into_iter().fold(Options::new(), Options::with_bits);
+    /// The same for the library, with the threads of `choice`.
+    pub fn options(&self, choice: Choice) -> Options {
+        let threads = choice.threads.and_then(NonZeroUsize::new);
+        let options = threads.into_iter().fold(Options::new(), Options::with_threads);
+        let options = self.bits.into_iter().fold(options, Options::with_bits);
         let options = self.group.into_iter().fold(options, Options::with_group);
         self.context.into_iter().fold(options, Options::with_context)
     }
@@ -62,9 +64,7 @@ impl Choices {
 
 impl Args {
     fn options(&self, choice: Choice) -> Options {
-        let options = self.label.iter().fold(self.choices.options(), Options::with_label);
-        let threads = choice.threads.and_then(NonZeroUsize::new);
-        threads.into_iter().fold(options, Options::with_threads)
+        self.label.iter().fold(self.choices.options(choice), Options::with_label)
     }
 }
 

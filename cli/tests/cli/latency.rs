@@ -7,7 +7,7 @@ use crate::run::run;
 const SMALL: &str = "--heads 2 --head-dim 16";
 
 #[track_caller]
-fn assert_percentiles_rise(report: &Value, prefix: &str) {
+pub fn assert_percentiles_rise(report: &Value, prefix: &str) {
     let times_us = ["p50", "p99", "p999", "max"]
         .map(|name| report[format!("{prefix}{name}_us")].as_f64().unwrap());
     assert!(times_us[0] > 0.0 && times_us.is_sorted(), "{report}");

@@ -5,10 +5,16 @@
 
 mod case_file;
 mod doctor;
+mod images;
+mod inspect;
 mod latency;
+mod latency_image;
 mod replay;
 mod replay_bad_input;
 mod replay_out;
 mod run;
+mod run_prompt;
+mod run_source;
+mod run_tokens;
 mod selftest;
 mod usage;

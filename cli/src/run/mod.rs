@@ -1,0 +1,91 @@
+//! `deltastep run`: steps a language model through a prompt or through token ids.
+//!
+//! All that can be known to be wrong is refused before the weights are loaded.
+
+mod cache;
+mod logits;
+mod prompt;
+mod sequence;
+mod tokens;
+
+use std::path::PathBuf;
+
+use clap::ArgGroup;
+use deltastep::Sampling;
+
+use crate::device::Choice;
+use crate::failure::Failure;
+use crate::pack;
+use sequence::Setting;
+
+/// The options of `run`.
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("feed").required(true)))]
+pub struct Args {
+    /// An image, or what `pack` takes, which is then packed into a cache
+    #[arg(value_name = "IMAGE|SOURCE")]
+    model: PathBuf,
+
+    /// Stream a reply to this message
+    #[arg(long, group = "feed", value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+
+    /// Put this system message before it
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["tokens", "raw"], allow_hyphen_values = true)]
+    system: Option<String>,
+
+    /// Continue the prompt as it is, without the chat template
+    #[arg(long, conflicts_with = "tokens")]
+    raw: bool,
+
+    /// Step these token ids
+    #[arg(long, group = "feed", value_name = "1,2,3", value_parser = tokens::parse, allow_hyphen_values = true)]
+    tokens: Option<tokens::Ids>,
+
+    /// Write `logits`, f32 [tokens, vocabulary], here
+    #[arg(long, value_name = "OUT.safetensors", conflicts_with = "prompt")]
+    logits: Option<PathBuf>,
+
+    /// The most tokens to generate [default: 256 after a prompt, 1 after token ids]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    max_tokens: Option<usize>,
+
+    /// Divides the logits; 0 always takes the likeliest token
+    #[arg(long, value_name = "X", default_value_t = 0.0, allow_hyphen_values = true)]
+    temperature: f32,
+
+    /// Sample among the K likeliest tokens; 0 means all
+    #[arg(long, value_name = "K", default_value_t = 0, allow_hyphen_values = true)]
+    top_k: usize,
+
+    /// Sample among the fewest tokens that together have this probability
+    #[arg(long, value_name = "P", default_value_t = 1.0, allow_hyphen_values = true)]
+    top_p: f32,
+
+    /// The same seed gives the same tokens, on any device
+    #[arg(long, value_name = "N", default_value_t = 0, allow_hyphen_values = true)]
+    seed: u64,
+
+    #[command(
+        flatten,
+        next_help_heading = "For a SOURCE, as for pack; --context also for an IMAGE"
+    )]
+    packing: pack::Choices,
+}
+
+/// Runs the command.
+pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
+    let sampling =
+        Sampling::new(args.temperature, args.seed).with_top_k(args.top_k).with_top_p(args.top_p);
+    sampling.words()?;
+    let logits = args.logits.as_deref().map(|path| logits::place(path, &args.model)).transpose()?;
+    let processor = choice.open(usize::MAX)?;
+    let image = cache::image_of(&args.model, &args.packing, choice)?;
+
+    let context = args.packing.context.map(|tokens| tokens as usize);
+    let setting = Setting::new(&image, &processor, context, sampling)?;
+    match &args.tokens {
+        Some(ids) => tokens::run(&setting, ids, logits, args.max_tokens),
+        None => prompt::run(&setting, args),
+    }
+}
