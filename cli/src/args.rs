@@ -1,5 +1,7 @@
 //! The command line's grammar.
 
+use std::path::PathBuf;
+
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -37,7 +39,10 @@ pub enum Command {
     /// Run recorded tensors through the fused step, token by token
     Replay(replay::Args),
     /// Hold every op against the f64 reference and, on a GPU, against the CPU's bits
-    Selftest,
+    Selftest {
+        /// Hold this policy against the rollout that `pack --check` embedded, instead
+        image: Option<PathBuf>,
+    },
     /// Report the board, driver and settings that affect latency, and what to change
     Doctor(doctor::Args),
     /// Turn a checkpoint into an image, and quantise it if asked

@@ -15,6 +15,7 @@ mod inspect;
 mod latency;
 mod memory;
 mod pack;
+mod policy;
 mod pool;
 mod replay;
 mod run;
@@ -43,7 +44,8 @@ fn run(choice: Choice, command: &Command) -> Result<(), Failure> {
         Command::Inspect(args) => inspect::run(choice, args),
         Command::Run(args) => run::run(choice, args),
         Command::Replay(args) => replay::run(choice, args),
-        Command::Selftest => selftest::run(choice),
+        Command::Selftest { image: None } => selftest::run(choice),
+        Command::Selftest { image: Some(image) } => policy::selftest::run(choice, image),
         Command::Doctor(args) => doctor::run(choice.device, args),
         Command::Pack(args) => pack::run(choice, args),
     }

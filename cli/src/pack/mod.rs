@@ -7,16 +7,18 @@ use std::path::PathBuf;
 
 pub use bar::Bar;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use deltastep_pack::{Options, Report};
+use deltastep_pack::{Options, Policy, Report};
 
 use crate::console;
 use crate::device::{Choice, DeviceChoice};
 use crate::failure::Failure;
+use crate::policy;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A checkpoint's folder, a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a
-    /// shape with random weights such as seeded:qwen3.5-0.8b
+    /// A checkpoint's folder, a Hugging Face id such as HuggingFaceTB/SmolLM2-135M-Instruct, a
+    /// shape with random weights such as seeded:qwen3.5-0.8b, or a policy's layer list or the folder
+    /// that has it as policy.json
     source: PathBuf,
 
     /// The image to write
@@ -29,6 +31,9 @@ pub struct Args {
     /// Your own words for the image, up to 255 bytes
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
+
+    #[command(flatten)]
+    rollout: policy::pack::Check,
 }
 
 /// How weights and caches are stored, wherever a command packs.
@@ -74,6 +79,10 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     if let DeviceChoice::Cuda(_) = choice.device {
         choice.device.open()?;
     }
+    if let Some(found) = Policy::find(&args.source)? {
+        return policy::pack::run(choice, found, &args.output, &args.options(choice), &args.rollout);
+    }
+    args.rollout.refuse_for(&args.source)?;
     let (options, mut bar) = (args.options(choice), Bar::new());
     let report = deltastep_pack::pack(&args.source, &args.output, &options, |progress| {
         bar.show(progress);

@@ -70,9 +70,14 @@ impl<'a> Archive<'a> {
         self.tensors.keys().map(String::as_str)
     }
 
+    /// The shape of a tensor, if it is there.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.tensors.get(name).map(TensorView::shape)
+    }
+
     /// The sizes of a tensor that must be there with N dimensions, which `layout` names.
     pub fn sizes<const N: usize>(&self, name: &str, layout: &str) -> Result<[usize; N], Failure> {
-        let shape = self.tensors.get(name).ok_or_else(|| missing(name, layout))?.shape();
+        let shape = self.shape(name).ok_or_else(|| missing(name, layout))?;
         shape.try_into().map_err(|_| {
             Failure::Input(format!("tensor `{name}` has shape {shape:?}, but must be {layout}"))
         })

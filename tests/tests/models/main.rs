@@ -7,5 +7,6 @@ mod loading;
 mod records;
 mod samples;
 mod sketch;
+mod transformers;
 mod version_1;
 mod writer;
