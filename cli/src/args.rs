@@ -34,7 +34,7 @@ pub enum Command {
     Latency(latency::Args),
     /// Verify an image, and print its layers and the memory that it needs
     Inspect(inspect::Args),
-    /// Stream a language model's reply to a prompt, or step it through token ids
+    /// Stream a language model's reply to a prompt, or step a model through token ids or a file
     Run(run::Args),
     /// Run recorded tensors through the fused step, token by token
     Replay(replay::Args),

@@ -81,7 +81,7 @@ fn compile(contents: &Contents, image: &Image) -> Result<String> {
     let options = LLVM_OPTIONS.map(|option| format!("-Cllvm-args={option}")).join(" ");
     let mut cargo = tools::cargo_with_core("rustc", TARGET, &folder)?;
     let output = tools::build_folder(&folder).join(format!("{module}.ptx"));
-    cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings", "-Adead_code"]);
+    cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings"]);
     cargo.args([&format!("--cfg=module=\"{module}\""), "--check-cfg=cfg(module, values(any()))"]);
     cargo.arg(format!("--emit=asm={}", output.display()));
     cargo.env(

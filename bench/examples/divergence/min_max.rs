@@ -14,7 +14,7 @@ use crate::Result;
 /// Writes a copy of `quantised` whose affine tensors are those of `exact`, in f32, rounded anew.
 pub fn write(exact: &Path, quantised: &Path, copy: &Path) -> Result<()> {
     let (exact, quantised) = (open(exact)?, open(quantised)?);
-    let mut writer = Writer::new(File::create(copy)?, quantised.about())?;
+    let mut writer = Writer::new(File::create(copy)?, *quantised.about())?;
     for (original, record) in zip(exact.records(), quantised.records()) {
         let (original, record) = (original?, record?);
         writer.layer(&record.name, record.layer, &record.inputs)?;

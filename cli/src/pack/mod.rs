@@ -80,7 +80,13 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
         choice.device.open()?;
     }
     if let Some(found) = Policy::find(&args.source)? {
-        return policy::pack::run(choice, found, &args.output, &args.options(choice), &args.rollout);
+        return policy::pack::run(
+            choice,
+            found,
+            &args.output,
+            &args.options(choice),
+            &args.rollout,
+        );
     }
     args.rollout.refuse_for(&args.source)?;
     let (options, mut bar) = (args.options(choice), Bar::new());

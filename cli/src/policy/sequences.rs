@@ -9,8 +9,8 @@ use deltastep::{Capacity, Error, Image, ModelOptions, Port, Tensor, TensorMut};
 
 use crate::device::Processor;
 use crate::failure::Failure;
-use crate::{images, memory};
 use crate::replay::archive::{self, Archive};
+use crate::{images, memory};
 
 /// Some inputs or outputs over the same steps.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Sequences {
         // A single number is often squeezed.
         let is_squeezed = width == 1 && (shape == self.axes || !matches!(shape, [_, .., 1]));
         let axes = if is_squeezed { Some(shape) } else { shape.strip_suffix(&[width]) };
-        let Some(axes @ ([1..] | [1.., 1..])) = axes else {
+        let Some(axes) = axes.filter(|it| matches!(it.len(), 1 | 2) && !it.contains(&0)) else {
             return Err(refusal(format!("has shape {shape:?}, but must be {layout}, not empty")));
         };
         if let Some(first) = self.tracks.first().filter(|_| axes != self.axes) {

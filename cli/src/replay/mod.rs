@@ -1,6 +1,6 @@
 //! `deltastep replay`: runs recorded tensors through the fused step, token by token.
 
-mod archive;
+pub mod archive;
 mod case;
 
 use std::path::PathBuf;

@@ -1,19 +1,11 @@
 //! The file of `--logits`. It is written row by row, since it can be larger than the model.
 
 use std::io::Write;
-use std::path::Path;
 
 use deltastep_pack::{Draft, OutputFile};
 use serde_json::json;
 
 use crate::failure::Failure;
-
-/// Checks that the file can be written without harm to `model`.
-pub fn place(path: &Path, model: &Path) -> Result<OutputFile, Failure> {
-    let out = OutputFile::new(path)?;
-    out.spare(model)?;
-    Ok(out)
-}
 
 /// A safetensors file of one tensor, which does not have its name yet.
 pub struct LogitsFile(Draft);

@@ -1,4 +1,4 @@
-//! `deltastep run`: steps a language model through a prompt or through token ids.
+//! `deltastep run`: steps a language model through a prompt or token ids, or a policy through a file.
 //!
 //! All that can be known to be wrong is refused before the weights are loaded.
 
@@ -8,14 +8,15 @@ mod prompt;
 mod sequence;
 mod tokens;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use deltastep::Sampling;
+use deltastep_pack::OutputFile;
 
 use crate::device::Choice;
 use crate::failure::Failure;
-use crate::pack;
+use crate::{pack, policy};
 use sequence::Setting;
 
 /// The options of `run`.
@@ -45,6 +46,20 @@ pub struct Args {
     /// Write `logits`, f32 [tokens, vocabulary], here
     #[arg(long, value_name = "OUT.safetensors", conflicts_with = "prompt")]
     logits: Option<PathBuf>,
+
+    /// Step a policy through these inputs, each [steps, width] or [sequences, steps, width]
+    #[arg(
+        long,
+        group = "feed",
+        value_name = "IN.safetensors",
+        requires = "outputs",
+        conflicts_with_all = ["system", "raw", "logits", "max_tokens", "temperature", "top_k", "top_p", "seed"]
+    )]
+    inputs: Option<PathBuf>,
+
+    /// Write the policy's outputs here
+    #[arg(long, value_name = "OUT.safetensors", conflicts_with_all = ["prompt", "tokens"])]
+    outputs: Option<PathBuf>,
 
     /// The most tokens to generate [default: 256 after a prompt, 1 after token ids]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
@@ -78,14 +93,25 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let sampling =
         Sampling::new(args.temperature, args.seed).with_top_k(args.top_k).with_top_p(args.top_p);
     sampling.words()?;
-    let logits = args.logits.as_deref().map(|path| logits::place(path, &args.model)).transpose()?;
+    let out = args.logits.as_ref().or(args.outputs.as_ref());
+    let out = out.map(|path| place(path, &args.model)).transpose()?;
     let processor = choice.open(usize::MAX)?;
     let image = cache::image_of(&args.model, &args.packing, choice)?;
+    if let (Some(inputs), Some(out)) = (&args.inputs, &out) {
+        return policy::run::run(&image, &processor, inputs, out);
+    }
 
     let context = args.packing.context.map(|tokens| tokens as usize);
     let setting = Setting::new(&image, &processor, context, sampling)?;
     match &args.tokens {
-        Some(ids) => tokens::run(&setting, ids, logits, args.max_tokens),
+        Some(ids) => tokens::run(&setting, ids, out, args.max_tokens),
         None => prompt::run(&setting, args),
     }
+}
+
+/// Checks that a file can be written without harm to `model`.
+fn place(path: &Path, model: &Path) -> Result<OutputFile, Failure> {
+    let out = OutputFile::new(path)?;
+    out.spare(model)?;
+    Ok(out)
 }

@@ -28,8 +28,8 @@ impl<'a> Setting<'a> {
         context: Option<usize>,
         sampling: Sampling,
     ) -> Result<Self, Failure> {
-        let policy = || Failure::Input("the image is a policy: it takes floats, not tokens".into());
-        let vocabulary = image.vocabulary().ok_or_else(policy)?;
+        let policy = "the image is a policy: it takes floats, not tokens; give it --inputs";
+        let vocabulary = image.vocabulary().ok_or_else(|| Failure::Input(policy.into()))?;
         let context = image.context().map(|own| context.unwrap_or(own));
         Ok(Self { image, processor, vocabulary, context, sampling })
     }

@@ -9,6 +9,7 @@ mod images;
 mod inspect;
 mod latency;
 mod latency_image;
+mod policy;
 mod replay;
 mod replay_bad_input;
 mod replay_out;

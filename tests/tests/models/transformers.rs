@@ -6,7 +6,7 @@ use std::iter::zip;
 
 use deltastep::{Capacity, Device, Image, ModelOptions};
 use deltastep_pack::{Options, pack};
-use deltastep_reference::compare::{check, relative_l2};
+use deltastep_reference::{check, relative_l2};
 use deltastep_tests::{assert_same_bits, test_on};
 use safetensors::SafeTensors;
 

@@ -38,7 +38,8 @@ fn the_recipe_works_and_gives_pytorchs_actions() {
     assert_eq!(pack.field("rollout"), "2 sequences of 50 steps; 32 steps are embedded");
     assert!(selftest.stdout.ends_with("all 32 steps match the rollout\n"), "{selftest:#?}");
 
-    let (written, rollout) = (desk.floats("actions.safetensors"), desk.floats("rollout.safetensors"));
+    let (written, rollout) =
+        (desk.floats("actions.safetensors"), desk.floats("rollout.safetensors"));
     assert!(written.keys().eq(["action"]));
     let ((shape, actual), (_, expected)) = (&written["action"], &rollout["action"]);
     assert_eq!(shape, &[2, 50, 6]);

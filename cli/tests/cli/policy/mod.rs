@@ -98,7 +98,8 @@ impl Desk {
     fn change_rollout(&self, change: impl FnOnce(&mut Floats)) {
         let mut tensors = self.floats("rollout");
         change(&mut tensors);
-        let bytes = |(_, values): &(_, Vec<f32>)| values.iter().flat_map(|it| it.to_le_bytes()).collect();
+        let bytes =
+            |(_, values): &(_, Vec<f32>)| values.iter().flat_map(|it| it.to_le_bytes()).collect();
         let data: Vec<Vec<u8>> = tensors.values().map(bytes).collect();
         let views = tensors.iter().zip(&data).map(|((name, (shape, _)), data)| {
             (name, TensorView::new(Dtype::F32, shape.clone(), data).unwrap())
