@@ -42,9 +42,10 @@ impl fmt::Display for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::NonFinite { .. } | Error::Timeout { .. } | Error::Stalled { .. } => {
-                Self::Check(error.to_string())
-            }
+            Error::NonFinite { .. }
+            | Error::Timeout { .. }
+            | Error::Stalled { .. }
+            | Error::RolloutMismatch { .. } => Self::Check(error.to_string()),
             _ => Self::Input(error.to_string()),
         }
     }
