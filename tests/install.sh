@@ -7,7 +7,7 @@
 set -euo pipefail
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-published=(deltastep-gpu deltastep-image deltastep deltastep-reference deltastep-check deltastep-pack
+published=(deltastep-gpu deltastep-ptx deltastep-image deltastep deltastep-reference deltastep-check deltastep-pack
     deltastep-text deltastep-cli)
 
 work=$(mktemp -d)

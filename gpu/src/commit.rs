@@ -27,7 +27,10 @@ const SHARE_BITS: u32 = 10;
 const PROGRESS: u32 = 0;
 const ANCHOR: u32 = 1;
 const FAILURES: u32 = 2;
-const FULL: u32 = 3;
+const NOTE: u32 = 3;
+
+/// Marks a note as the host's.
+const BY_HOST: u64 = 1 << 63;
 
 /// A slot's record of its steps. All zeros is a slot without any, whose bank 0 is committed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,8 +40,9 @@ pub struct Ledger {
     /// The attempt after the last failed one, times two, plus the bank that it reads.
     anchor: u64,
     failures: u64,
-    /// The attempt after the last one that found a cache full.
-    full: u64,
+    /// Why the anchor is where it is, if not for a plain failure: the attempt after one that found a
+    /// cache full, or the one before which the host moved it.
+    note: u64,
 }
 
 impl Ledger {
@@ -51,7 +55,7 @@ impl Ledger {
             progress: words[PROGRESS as usize],
             anchor: words[ANCHOR as usize],
             failures: words[FAILURES as usize],
-            full: words[FULL as usize],
+            note: words[NOTE as usize],
         }
     }
 
@@ -74,12 +78,14 @@ impl Ledger {
 
     /// Whether the last step failed.
     pub const fn last_failed(&self) -> bool {
-        self.failures != 0 && self.anchor >> 1 == self.attempts()
+        self.failures != 0
+            && self.anchor >> 1 == self.attempts()
+            && self.note != BY_HOST | self.attempts()
     }
 
     /// Whether it did so because a cache was full.
     pub const fn last_was_full(&self) -> bool {
-        self.last_failed() && self.full == self.attempts()
+        self.last_failed() && self.note == self.attempts()
     }
 
     #[inline(always)]
@@ -102,7 +108,7 @@ impl LedgerView {
     #[inline(always)]
     pub fn read(self) -> Ledger {
         let [progress, anchor] = self.0.get_pair(PROGRESS);
-        Ledger { progress, anchor, failures: 0, full: 0 }
+        Ledger { progress, anchor, failures: 0, note: 0 }
     }
 
     /// Keeps the running step from committing. Only for a head that has not arrived yet.
@@ -117,7 +123,7 @@ impl LedgerView {
     /// Notes that the running step finds a cache full. Only for a head that has not arrived yet.
     #[inline(always)]
     pub fn note_full(self) {
-        self.0.replace(FULL, self.read().attempts() + 1);
+        self.0.replace(NOTE, self.read().attempts() + 1);
     }
 
     /// Ends the work of head `index` of `count`. The step commits if all of them were `sound`.
@@ -131,17 +137,46 @@ impl LedgerView {
     }
 }
 
-/// What the host needs to mend a ledger.
+/// What the host does to a ledger between steps.
 #[cfg(not(target_arch = "nvptx64"))]
 impl Ledger {
-    /// If a step failed but its last launch never came, the words that end that attempt. Left as it
-    /// is, the anchor would keep the next step from committing.
-    pub const fn settled(
-        words: [u64; Self::WORDS as usize],
-    ) -> Option<[u64; Self::WORDS as usize]> {
-        let (ledger, mut words) = (Self::from_words(words), words);
-        words[PROGRESS as usize] += MAX_SHARES as u64;
-        if ledger.anchor >> 1 > ledger.attempts() { Some(words) } else { None }
+    /// The most steps that one can start from.
+    pub const MAX_STEPS: u64 = 1 << (u64::BITS - SHARE_BITS - 1);
+
+    /// One whose `bank` is committed after so many `steps`, none of which can be undone.
+    pub const fn at(steps: u64, bank: u32) -> Self {
+        Self { progress: 0, anchor: 0, failures: 0, note: 0 }.pinned(steps, bank)
+    }
+
+    /// The words that hold it.
+    pub const fn words(&self) -> [u64; Self::WORDS as usize] {
+        [self.progress, self.anchor, self.failures, self.note]
+    }
+
+    /// Without its last commit, if the spare bank still holds the state before that.
+    pub const fn undone(&self) -> Option<Self> {
+        if self.can_undo() { Some(self.pinned(self.attempts() - 1, self.bank() ^ 1)) } else { None }
+    }
+
+    /// The same but for that its last commit cannot be undone, if it could.
+    pub const fn sealed(&self) -> Option<Self> {
+        if self.can_undo() { Some(self.pinned(self.attempts(), self.bank())) } else { None }
+    }
+
+    /// If a step failed but its last launch never came, the one in which that attempt has ended. Left
+    /// as it is, the anchor would keep the next step from committing.
+    pub const fn settled(&self) -> Option<Self> {
+        let ended = Self { progress: self.progress + MAX_SHARES as u64, ..*self };
+        if self.anchor >> 1 > self.attempts() { Some(ended) } else { None }
+    }
+
+    const fn can_undo(&self) -> bool {
+        self.anchor >> 1 < self.attempts()
+    }
+
+    const fn pinned(&self, attempts: u64, bank: u32) -> Self {
+        let (progress, anchor) = (attempts << SHARE_BITS, attempts << 1 | bank as u64);
+        Self { progress, anchor, failures: self.failures, note: BY_HOST | attempts }
     }
 }
 

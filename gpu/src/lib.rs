@@ -11,7 +11,8 @@
 //! - [`ops`] has every other op, each written against [`op`].
 //! - [`program`] is the kernel that walks a list of them.
 //! - [`commit`] makes a step happen whole or not at all, and [`report`] tells a waiting host.
-//! - [`ptx`] holds what `cargo xtask ptx` compiled from all this.
+//!
+//! The package in the folder `ptx` holds what `cargo xtask ptx` compiled from all this.
 
 #![no_std]
 #![cfg_attr(
@@ -29,14 +30,15 @@
 // Loops over register arrays count to a constant, which is what lets the compiler unroll them.
 #![allow(clippy::needless_range_loop)]
 
+/// Counts the changes to any op that have moved a bit of its results.
+pub const ARITHMETIC_VERSION: u32 = 1;
+
 pub mod commit;
 pub mod delta;
 mod math;
 pub mod op;
 pub mod ops;
 pub mod program;
-#[cfg(not(target_arch = "nvptx64"))]
-pub mod ptx;
 pub mod report;
 #[allow(unsafe_code)]
 pub mod simt;

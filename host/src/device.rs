@@ -59,6 +59,12 @@ impl Device {
     pub fn gpu(&self) -> Option<&GpuInfo> {
         self.gpu.as_ref().map(|gpu| &gpu.info)
     }
+
+    /// Whether any op so far has needed the driver to compile PTX, or to find it in its cache. A build
+    /// with kernels that were compiled for the GPU needs neither, unless the driver refuses them.
+    pub fn has_used_ptx(&self) -> bool {
+        self.gpu.as_ref().is_some_and(Gpu::has_used_ptx)
+    }
 }
 
 impl fmt::Display for Device {

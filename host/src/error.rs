@@ -248,8 +248,8 @@ pub enum Error {
         failed: usize,
     },
 
-    /// The GPU did not finish in time. The work goes on, and a late step still commits,
-    /// though its output is lost. The slot's status tells how it ended.
+    /// The GPU did not finish in time. The work goes on, and a late step still commits unless it is
+    /// discarded. Until the next step, `poll` and `wait` can take its output.
     #[error("the GPU did not finish within {timeout_us} µs")]
     #[non_exhaustive]
     Timeout {
@@ -262,9 +262,63 @@ pub enum Error {
     #[non_exhaustive]
     Stalled,
 
-    /// Work that timed out is still running. Try again.
-    #[error("the GPU is still running work that timed out")]
+    /// A step that was submitted, or work that timed out, is still running. Try again.
+    #[error("the GPU is still running a step that was submitted, or work that timed out")]
     Busy,
+
+    /// The submitted step had not ended by the deadline, and goes on. Take its results later, or
+    /// discard it.
+    #[error("the step has missed its deadline and goes on; take its results later, or discard it")]
+    #[non_exhaustive]
+    Late,
+
+    /// There is no step to take the results of or to discard: none was submitted, that has been done,
+    /// or one of its slots has been changed since.
+    #[error("no step is waiting to be taken or discarded; submit one first")]
+    #[non_exhaustive]
+    NotSubmitted,
+
+    /// The state before the slot's last step is gone, or there is no such step.
+    #[error(
+        "slot {slot} has no step to undo; that works once, and only straight after a step that committed"
+    )]
+    #[non_exhaustive]
+    CannotUndo {
+        /// That slot.
+        slot: usize,
+    },
+
+    /// The caller's bytes are too few.
+    #[error("{what} needs {needed_bytes} bytes, but there are {available_bytes}")]
+    #[non_exhaustive]
+    BufferTooSmall {
+        /// What was to go there.
+        what: &'static str,
+        /// What that needs.
+        needed_bytes: u64,
+        /// What was lent.
+        available_bytes: u64,
+    },
+
+    /// A snapshot or a recording is refused.
+    #[error("the {what} is refused: {flaw}")]
+    #[non_exhaustive]
+    Stored {
+        /// Which of the two.
+        what: &'static str,
+        /// Why.
+        flaw: Flaw,
+    },
+
+    /// The device, the capacity or another setting rules it out.
+    #[error("{what} is not possible: {why}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was asked for.
+        what: &'static str,
+        /// What stands in the way.
+        why: &'static str,
+    },
 
     /// The call works on a GPU only.
     #[error("this call needs a GPU, but the device is the CPU")]
@@ -334,7 +388,46 @@ pub enum Error {
     },
 }
 
+/// What is wrong with a snapshot or a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Flaw {
+    /// The bytes do not start as one does.
+    #[error("the bytes do not start as one does")]
+    NotOne,
+    /// A later release wrote it, with this version of the format.
+    #[error("it has version {0} of the format, which needs a later release of deltastep")]
+    Version(u32),
+    /// It is cut off, or fails a checksum.
+    #[error("it is cut off or damaged")]
+    Damaged,
+    /// It belongs to other weights.
+    #[error("it belongs to another model")]
+    Foreign,
+    /// It has other states, as from a model that differs in whether it samples.
+    #[error("it has other states; a model must be made with sampling exactly if its source was")]
+    OtherStates,
+    /// Its steps have other inputs, or more tokens than the capacity.
+    #[error("its steps have other inputs or more tokens; use the options of its origin")]
+    OtherInputs,
+}
+
 impl Error {
+    /// Whether the GPU's context is lost, so that every call on it fails from now on, in all libraries
+    /// of this process. Drop the ops and the device, and restore a snapshot on a new one or the CPU.
+    pub const fn is_context_lost(&self) -> bool {
+        matches!(self, Self::Driver { status, .. } if loses_context(*status))
+    }
+
+    pub(crate) fn check_room(
+        what: &'static str,
+        needed_bytes: u64,
+        available_bytes: u64,
+    ) -> Result<(), Self> {
+        let too_small = Self::BufferTooSmall { what, needed_bytes, available_bytes };
+        if needed_bytes <= available_bytes { Ok(()) } else { Err(too_small) }
+    }
+
     pub(crate) const fn check_range(
         what: &'static str,
         value: usize,
@@ -401,8 +494,14 @@ const fn meaning(status: i32) -> &'static str {
         702 => " (the watchdog ended a kernel, and the context is lost)",
         801 => " (not supported; is this user in the group `video`?)",
         803 => " (the driver's library and its kernel module differ in version)",
+        _ if loses_context(status) => " (the context is lost)",
         _ => "",
     }
+}
+
+/// An uncorrectable memory error, a destroyed context, and every fault of a kernel.
+const fn loses_context(status: i32) -> bool {
+    matches!(status, 214 | 700 | 702 | 709 | 710 | 714..=719)
 }
 
 /// `?` for a `const fn`.

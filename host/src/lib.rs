@@ -53,10 +53,13 @@
 
 #[allow(unsafe_code)]
 mod arena;
+mod bytes;
 mod const_text;
+mod control;
 #[cfg(feature = "cuda")]
 #[allow(unsafe_code)]
 mod cuda;
+mod deadline;
 mod delta;
 mod device;
 mod error;
@@ -64,16 +67,23 @@ mod executor;
 pub mod layers;
 mod model;
 mod program;
+mod recording;
+mod residence;
+mod state;
 mod tensor;
 
 pub use arena::{Arena, Memory};
 #[cfg(feature = "cuda")]
 pub use cuda::{CudaOptions, DeviceTensor, DeviceTensorMut, GpuInfo, StepProfile, Stream};
+pub use deadline::Deadline;
 pub use delta::{DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Gate};
 pub use device::Device;
-pub use error::{Error, Version};
+pub use error::{Error, Flaw, Version};
 pub use executor::{Capacity, Footprint, SlotStatus, Threads};
 pub use half::{bf16, f16};
 pub use model::*;
 pub use program::*;
+pub use recording::{Event, Origin, RecordedStep, Recording, Replay, ReplayedStep};
+pub use residence::Residence;
+pub use state::{CacheShape, StateShape};
 pub use tensor::{Dtype, Element, Tensor, TensorMut};

@@ -25,6 +25,25 @@ impl Dtype {
         self.for_kernel().bytes() as usize
     }
 
+    /// Its number in snapshots and recordings.
+    pub(crate) const fn code(self) -> u32 {
+        match self {
+            Self::F32 => 0,
+            Self::Bf16 => 1,
+            Self::F16 => 2,
+            Self::U32 => 3,
+        }
+    }
+
+    /// The type of floats that has this number, or else f32.
+    pub(crate) const fn float_of(code: u32) -> Self {
+        match code {
+            1 => Self::Bf16,
+            2 => Self::F16,
+            _ => Self::F32,
+        }
+    }
+
     /// Refuses indices where numbers belong.
     pub(crate) fn check_float(self, tensor: &'static str) -> Result<(), Error> {
         let expected = if self == Self::U32 { Self::F32 } else { self };
@@ -93,9 +112,24 @@ impl Tensor<'_> {
     pub(crate) fn check_weights(&self, tensor: &'static str, len: usize) -> Result<(), Error> {
         self.dtype.check_float(tensor)?;
         Error::check_length(tensor, len, self.len())?;
-        match (0..len).find(|&index| !self.get(index).is_finite()) {
+        match (0..if self.is_finite() { 0 } else { len })
+            .find(|&index| !self.get(index).is_finite())
+        {
             Some(index) => Err(Error::NonFiniteWeight { tensor, index }),
             None => Ok(()),
+        }
+    }
+
+    /// By the bits of the exponents and without a branch, as a model has billions.
+    fn is_finite(&self) -> bool {
+        let halves = self.bytes.as_chunks().0.iter().map(|&it| u16::from_ne_bytes(it));
+        let words = self.bytes.as_chunks().0.iter().map(|&it| u32::from_ne_bytes(it));
+        match self.dtype {
+            Dtype::F32 | Dtype::U32 => {
+                words.fold(true, |all, bits| all & f32::from_bits(bits).is_finite())
+            }
+            Dtype::Bf16 => halves.fold(true, |all, bits| all & bf16::from_bits(bits).is_finite()),
+            Dtype::F16 => halves.fold(true, |all, bits| all & f16::from_bits(bits).is_finite()),
         }
     }
 

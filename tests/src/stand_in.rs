@@ -24,7 +24,7 @@ pub struct StandIn {
 impl StandIn {
     /// The calls that take no resource. What is not here counts as allocating, so a new call has to
     /// be judged.
-    pub const HARMLESS_CALLS: [&str; 12] = [
+    pub const HARMLESS_CALLS: [&str; 13] = [
         "cuCtxGetCurrent",
         "cuCtxPushCurrent_v2",
         "cuCtxPopCurrent_v2",
@@ -33,6 +33,7 @@ impl StandIn {
         "cuLaunchKernelEx",
         "cuMemcpyHtoDAsync_v2",
         "cuMemcpyDtoHAsync_v2",
+        "cuMemcpyDtoDAsync_v2",
         "cuMemsetD8Async",
         "cuEventQuery",
         "cuEventRecord",
@@ -103,6 +104,12 @@ impl StandIn {
         let symbol = CString::new(symbol).unwrap();
         // SAFETY: the export has this type, and takes a C string.
         unsafe { self.control::<Fail>("stand_in_fail")(symbol.as_ptr(), skip, status) }
+    }
+
+    /// Fails every call in the context from now on, until that has been released.
+    pub fn lose_context(&self) {
+        // SAFETY: the export has this type.
+        unsafe { self.control::<extern "C" fn()>("stand_in_lose_context")() }
     }
 
     /// Holds launches back, or runs those that are late and lets new ones through.

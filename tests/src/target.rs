@@ -140,6 +140,11 @@ impl Target {
         Self { device: open(path), stand_in: None, _gpu_turn: Some(Box::new(turn)) }
     }
 
+    /// Its stand-in driver, if it has one.
+    pub fn as_stand_in(&self) -> Option<&StandIn> {
+        self.stand_in.as_ref()
+    }
+
     /// The driver's library.
     pub fn driver(&self) -> &CStr {
         self.stand_in.as_ref().map_or(c"libcuda.so.1", StandIn::path)

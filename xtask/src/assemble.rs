@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use deltastep_gpu::ptx::Image;
+use deltastep_ptx::Image;
 
 use crate::modules::{Contents, Kernel};
 use crate::tools;

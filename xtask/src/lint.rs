@@ -1,7 +1,7 @@
 //! What the text of an image must and must not hold.
 
 use anyhow::{Result, bail, ensure};
-use deltastep_gpu::ptx::Image;
+use deltastep_ptx::Image;
 
 const FORBIDDEN: [(&str, &str); 12] = [
     (".approx", "an approximation differs from the CPU's result"),
@@ -40,14 +40,16 @@ pub fn check(image: &Image, text: &str, max_bytes: usize) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use deltastep_gpu::ptx::DELTA_STEP;
+    use deltastep_ptx::DELTA_STEP;
 
     use super::*;
 
     #[test]
     fn an_instruction_that_changes_bits_is_refused() {
         let image = &DELTA_STEP.images[1];
-        let text = image.text;
+        let mut text = vec![0; image.code.text.len];
+        assert!(image.code.text.unpack(&mut text));
+        let text = str::from_utf8(&text).unwrap();
         check(image, text, text.len()).unwrap();
         for (good, bad) in [("mul.rn.f32", "mul.f32"), ("sqrt.rn.f32", "sqrt.approx.f32")] {
             let error = check(image, &text.replacen(good, bad, 1), usize::MAX).unwrap_err();

@@ -6,13 +6,17 @@ use deltastep_gpu::delta::Variant;
 use deltastep_gpu::op::MAX_WARPS;
 use deltastep_gpu::ops::{ENTRIES, Entry, Image};
 use deltastep_gpu::program::Program;
-use deltastep_gpu::ptx::{DELTA_STEP, GRAD, Module, OPS, PROGRAM};
 use deltastep_gpu::simt::WARP;
+use deltastep_ptx::{DELTA_STEP, GRAD, Module, OPS, PROGRAM};
 
 /// The step's general kernel, sized for the largest head, sits at its limit on registers.
 const MAX_GENERAL_SPILL_BYTES: u32 = 32;
 
-/// The program kernel holds that code too, with a quarter fewer registers.
+/// Before Hopper, the largest ops miss their 128 registers by a few.
+const MAX_LARGE_OP_SPILL_BYTES: u32 = 128;
+const LARGE_OPS: [&CStr; 3] = [c"op_linear", c"op_rho", c"op_attention"];
+
+/// The program kernel holds all of that code, and gives the step a quarter fewer registers.
 const MAX_PROGRAM_SPILL_BYTES: u32 = 512;
 
 /// A module, with what it may take.
@@ -76,7 +80,9 @@ pub fn all() -> [Contents; Module::COUNT] {
 fn kernel(entry: &Entry) -> Kernel {
     let (name, max_threads) = (text(entry.name), entry.warps * WARP);
     let warps_per_sm = if entry.name == c"op_rho_sweep" { MAX_WARPS / 2 } else { MAX_WARPS };
-    Kernel { name, max_threads, blocks_per_sm: warps_per_sm / entry.warps, max_spill_bytes: 0 }
+    let max_spill_bytes =
+        if LARGE_OPS.contains(&entry.name) { MAX_LARGE_OP_SPILL_BYTES } else { 0 };
+    Kernel { name, max_threads, blocks_per_sm: warps_per_sm / entry.warps, max_spill_bytes }
 }
 
 fn text(name: &CStr) -> String {

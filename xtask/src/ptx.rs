@@ -6,7 +6,7 @@ use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
-use deltastep_gpu::ptx::Image;
+use deltastep_ptx::Image;
 
 use crate::modules::{self, Contents};
 use crate::{assemble, lint, text, tools};

@@ -40,7 +40,7 @@ fn callees<'t>(all: &'t str, body: &'t str, symbols: &mut Vec<&'t str>) -> Resul
         if !symbol.contains("_param_") && !symbols.contains(&symbol) {
             symbols.push(symbol);
             let (head, body) = definition(all, &format!(" {symbol}("))?;
-            code += &(callees(all, body, symbols)? + head + body);
+            code += &(callees(all, body, symbols)? + head.trim_start_matches(".visible ") + body);
         }
     }
     Ok(code)

@@ -12,10 +12,12 @@
 //! earlier input, newest first.
 
 /// Columns of S in a tile.
-pub(super) const TILE_COLUMNS: u32 = 8;
+pub const TILE_COLUMNS: u32 = 8;
 
 /// Rows of S in a group.
 pub(super) const GROUP_ROWS: u32 = 64;
+
+const GROUP_LEN: u32 = GROUP_ROWS * TILE_COLUMNS;
 
 /// The largest K.
 pub const MAX_KEY_DIM: u32 = 256;
@@ -100,16 +102,16 @@ impl Layout {
         (first * TILE_COLUMNS + row * len, len)
     }
 
-    /// Where a row of S starts in a tile. Its columns follow each other.
+    /// The head, the row and the column of S, with their padding, that a float of a bank holds.
     #[inline]
-    pub const fn row_start(&self, row: u32) -> u32 {
-        self.run(row / GROUP_ROWS, row % 4).0 + row % GROUP_ROWS / 4 * TILE_COLUMNS
-    }
-
-    /// The columns of S in a tile, without padding.
-    #[inline]
-    pub const fn columns_of(&self, tile: u32) -> core::ops::Range<u32> {
-        tile * TILE_COLUMNS..min((tile + 1) * TILE_COLUMNS, self.value_dim)
+    pub fn element(&self, stored: u32) -> Option<[u32; 3]> {
+        let (tile, in_tile) = (stored.checked_div(self.tile_len())?, stored % self.tile_len());
+        let (head, tile) = (tile.checked_div(self.tiles())?, tile % self.tiles());
+        let (group, in_group) = (in_tile / GROUP_LEN, in_tile % GROUP_LEN);
+        let (_, run_len) = self.run(group, 0);
+        let (run, in_run) = (in_group.checked_div(run_len)?, in_group % run_len);
+        let row = group * GROUP_ROWS + in_run / TILE_COLUMNS * 4 + run;
+        Some([head, row, tile * TILE_COLUMNS + in_run % TILE_COLUMNS])
     }
 
     /// The strip of q (`part` 0), k (1) or v (2) in key or value head `head`.

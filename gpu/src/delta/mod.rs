@@ -50,7 +50,7 @@ mod stage;
 mod update;
 mod variants;
 
-pub use layout::{Layout, MAX_KEY_DIM, MAX_TAPS, MAX_VALUE_DIM, Strip};
+pub use layout::{Layout, MAX_KEY_DIM, MAX_TAPS, MAX_VALUE_DIM, Strip, TILE_COLUMNS};
 pub use op::Step;
 pub use params::{Decay, Divisor, Gate, MAX_BATCH, Params, Rule, Split};
 pub use variants::Variant;

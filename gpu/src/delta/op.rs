@@ -123,11 +123,15 @@ impl Op for Step {
         let (operands, alone) =
             (cx.operands.first_chunk().unwrap_or(&[Tensor::EMPTY; 9]), Split::in_turn(1, 1));
         let is_tuned = self.is_tuned() && self.params(operands, cx.batch, alone).is_aligned();
+        if is_tuned && cx.tokens() == 1 {
+            // Apart from the loop, whose values would have to be spilled around the call.
+            return gate.lend(|ticket| take_token::<true>(cx.block, ticket, 0));
+        }
         for token in 0..cx.tokens() {
             if is_tuned {
-                take_token::<true>(cx.block, gate.take(), token);
+                gate.lend(|ticket| take_token::<true>(cx.block, ticket, token));
             } else {
-                take_token::<false>(cx.block, gate.take(), token);
+                gate.lend(|ticket| take_token::<false>(cx.block, ticket, token));
             }
             cx.phase().for_each(drop);
         }
@@ -135,7 +139,7 @@ impl Op for Step {
 }
 
 #[inline(always)]
-fn take_token<const IS_TUNED: bool>(block: &Block, ticket: Ticket, token: u32) {
+fn take_token<const IS_TUNED: bool>(block: &Block, ticket: Ticket, token: u32) -> Ticket {
     enter(
         block,
         ticket,
@@ -151,5 +155,5 @@ fn take_token<const IS_TUNED: bool>(block: &Block, ticket: Ticket, token: u32) {
                 perform(&Jobs::in_program(cx, &params, variant, part), cx.block);
             }
         },
-    );
+    )
 }

@@ -34,16 +34,20 @@ impl Batch {
     /// The last thing that a block does. The step commits only if every block is `sound`.
     #[inline(always)]
     pub(crate) fn leave(&self, block: &Block, warps: u32, slots: Table<u16>, sound: bool) {
-        if !self.commits {
+        if !self.commits && sound {
             return;
         }
         for warp in block.phase() {
             for sequence in turns(0..self.sequences, warp, warps) {
                 let ledger = LedgerView::of(self.ledgers, slots.get(sequence).into());
-                ledger.arrive(block.index(), block.count(), sound);
+                if self.commits {
+                    ledger.arrive(block.index(), block.count(), sound);
+                } else {
+                    ledger.fail();
+                }
             }
         }
-        if block.is_warp(0) {
+        if self.commits && block.is_warp(0) {
             self.report.sign(block.index(), block.sm());
         }
     }

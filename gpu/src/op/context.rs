@@ -44,6 +44,12 @@ impl Context<'_> {
         }
     }
 
+    /// After `await_inputs`: false if the block gave up waiting, and the step has failed.
+    #[inline(always)]
+    pub fn has_inputs(&self) -> bool {
+        !matches!(self.wait, Wait::Stage(gate) if gate.has_stalled())
+    }
+
     /// The warps, for a loop that is one phase. A barrier follows it.
     #[inline(always)]
     pub fn phase(&self) -> impl Iterator<Item = u32> + use<> {

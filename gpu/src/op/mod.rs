@@ -60,6 +60,9 @@ impl<O: Op> Work<Context<'_>> for O {
                 }
             }
             cx.await_inputs();
+            if !cx.has_inputs() {
+                return;
+            }
         }
         self.run(cx);
     }

@@ -95,6 +95,12 @@ macro_rules! ops {
             $($backward($backward_op),)*
         }
 
+        enum Kind {
+            $($inner,)*
+            $($forward,)*
+            $($backward,)*
+        }
+
         /// The ops' own entry points.
         pub const ENTRIES: &[Entry] = &[
             $($crate::ops::registry::ops!(@entry $forward_entry $forward_op, Forward),)*
@@ -139,14 +145,25 @@ macro_rules! ops {
                 }
             }
 
-            /// Runs it in the program kernel.
+            /// Which op it is, as a number.
             #[inline(always)]
-            pub(crate) fn run(&self, block: &$crate::simt::Block, ticket: $crate::program::Ticket) {
+            pub(crate) const fn kind(&self) -> u32 {
                 match self {
-                    $(Self::$inner(_) => $crate::ops::registry::ops!(@enter $inner, block, ticket),)*
-                    $(Self::$forward(_) => $crate::ops::registry::ops!(@enter $forward, block, ticket),)*
-                    $(Self::$backward(_) => {})*
+                    $(Self::$inner(_) => Kind::$inner as u32,)*
+                    $(Self::$forward(_) => Kind::$forward as u32,)*
+                    $(Self::$backward(_) => Kind::$backward as u32,)*
                 }
+            }
+
+            /// Runs the ticket's op in the program kernel.
+            #[inline(always)]
+            pub(crate) fn run(
+                block: &$crate::simt::Block,
+                ticket: $crate::program::Ticket,
+            ) -> $crate::program::Ticket {
+                $($crate::ops::registry::ops!(@run $inner, block, ticket);)*
+                $($crate::ops::registry::ops!(@run $forward, block, ticket);)*
+                ticket
             }
         }
 
@@ -167,12 +184,17 @@ macro_rules! ops {
         $($crate::ops::registry::ops!(@entry_point "ops" $forward_entry $forward);)*
         $($crate::ops::registry::ops!(@entry_point "grad" $backward_entry $backward);)*
     };
-    (@enter $variant:ident, $block:expr, $ticket:expr) => {
-        $crate::program::enter($block, $ticket, 0, #[inline(always)] |settings, cx, _| {
-            if let Settings::$variant(op) = settings {
+    (@run $variant:ident, $block:expr, $ticket:expr) => {
+        if $ticket.kind() == Kind::$variant as u32 {
+            return $crate::program::enter($block, $ticket, 0, #[inline(always)] |settings, cx, _| {
+                let Settings::$variant(op) = settings else {
+                    // SAFETY: the ticket has the kind of these settings.
+                    #[allow(unsafe_code)]
+                    unsafe { core::hint::unreachable_unchecked() }
+                };
                 $crate::simt::perform(op, cx);
-            }
-        })
+            });
+        }
     };
     (@entry $name:ident $op:ty, $image:ident) => {
         Entry::new(concat!(stringify!($name), "\0"), <$op as $crate::op::Op>::WARPS, Image::$image)

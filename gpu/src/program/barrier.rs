@@ -5,9 +5,9 @@
 //! word is zero again once all have left, however far each one came.
 //!
 //! A share dwarfs any count of arrivals, so the word also tells whether a block has left. Before the
-//! last barrier that can only be one that gave up, and then the others do too. Blocks leave at the end
-//! of a stage, so they may run one over inputs that are incomplete. Nothing comes of that: the block
-//! that gave up fails the step, and no op lets its inputs lead it out of bounds.
+//! last barrier that can only be one that gave up, and then the others do too. A block that gives
+//! up fails the step, and skips each op whose course depends on its inputs: they may still be changing,
+//! so its warps could disagree.
 
 use crate::commit::MAX_SHARES;
 use crate::simt::{Block, Span};

@@ -4,19 +4,25 @@
 //! op gets one word, and finds all else here.
 
 use core::cell::Cell;
+use core::mem::offset_of;
 
 use super::barrier::Barrier;
 use super::ticket::Ticket;
 use super::window::{Ready, Window};
-use super::{MAX_STAGE_OPS, Params, WAITING_WARP};
+use super::{ARRIVING_WARP, Call, MAX_STAGE_OPS, Params, WAITING_WARP};
 use crate::op::{Context, MAX_WARPS, Wait};
 use crate::ops::Settings;
-use crate::simt::{Block, Shared, Table, WARP};
+use crate::simt::{Block, Shared, Table, WARP, each_lane};
 
 const PARAMS_LEN: u32 = (size_of::<Params>() as u32 / 4).next_multiple_of(4);
-const _: () = assert!(PARAMS_LEN <= 2 * WARP * (MAX_WARPS - MAX_STAGE_OPS));
+const _: () = assert!(PARAMS_LEN <= 2 * WARP * (MAX_WARPS - MAX_STAGE_OPS + 1));
 
-/// A copy of the argument, two windows that take turns, and the flag for a barrier that did not open.
+/// For each window a flag for a barrier that did not open, and then one for leaving. A warp may still
+/// be reading one window's flag while another sets the other's.
+const FLAGS: u32 = PARAMS_LEN + 2 * Window::LEN;
+const HAS_LEFT: u32 = 2;
+
+/// A copy of the argument, two windows that take turns, and the flags.
 #[derive(Clone, Copy)]
 pub(super) struct Desk<'b> {
     block: &'b Block,
@@ -25,46 +31,80 @@ pub(super) struct Desk<'b> {
 
 impl<'b> Desk<'b> {
     /// Its floats.
-    pub const LEN: u32 = PARAMS_LEN + 2 * Window::LEN + 4;
+    pub const LEN: u32 = FLAGS + 4;
 
     #[inline(always)]
     pub fn new(block: &'b Block) -> Self {
         Self { block, memory: block.shared(Self::LEN) }
     }
 
-    /// One warp's `part` of what must be done in the first phase.
+    /// One warp's part of what must be done in the first phase.
     #[inline(always)]
-    pub fn set_up(self, params: &Params, part: u32) {
+    pub fn set_up(self, params: &Params, warp: u32) {
+        let part = (warp + MAX_WARPS - ARRIVING_WARP) % MAX_WARPS;
         self.block.copy_argument(params, self.memory, part);
         if part == 0 {
-            self.stalled().set(0, 0.0);
+            self.memory.after(FLAGS).store(Default::default());
+        }
+    }
+
+    /// One warp makes the copy of the argument that of the step which `call` names.
+    #[inline(always)]
+    pub fn adopt(self, call: Call) {
+        let (last, second_slot) =
+            (self.params().batch.report.sequence, self.params().batch.slots[1]);
+        let sequence = last + u64::from(call.sequence().wrapping_sub(last as u32));
+        let field = |offset: usize| self.memory.after(offset as u32 / 4);
+        // Until all lanes have read what the first is about to write.
+        self.block.join_lanes();
+        for _ in each_lane(1) {
+            field(offset_of!(Params, batch.report.sequence)).write(sequence);
+            field(offset_of!(Params, batch.slots)).write([call.slot(), second_slot]);
+            self.memory.after(FLAGS).write([0.0, 0.0, f32::from(u8::from(call.has_left()))]);
         }
     }
 
     #[inline(always)]
+    pub fn has_left(self) -> bool {
+        self.memory.get(FLAGS + HAS_LEFT) != 0.0
+    }
+
+    #[inline(always)]
     pub fn window(self, turn: u32) -> Window {
-        Window::new(self.memory.part(PARAMS_LEN + turn % 2 * Window::LEN, Window::LEN))
+        Window::new(self.memory.part(PARAMS_LEN + turn * Window::LEN, Window::LEN))
     }
 
+    /// Whether the block gave up at the barrier before the ticket's stage.
     #[inline(always)]
-    pub fn has_stalled(self) -> bool {
-        self.stalled().get(0) != 0.0
+    pub fn has_stalled(self, ticket: Ticket) -> bool {
+        self.memory.get(FLAGS + ticket.turn()) != 0.0
     }
 
+    /// Of that barrier, from 1.
     #[inline(always)]
-    pub fn gate(self, ticket: Ticket) -> Gate<'b> {
-        Gate { desk: self, ticket: Cell::new(ticket) }
+    pub fn barrier_number(self, ticket: Ticket) -> u32 {
+        self.window(ticket.turn()).instruction(0).head.stage - self.params().first_stage
     }
 
+    /// A phase in which the block passes the ticket's barrier, if it has yet to.
     #[inline(always)]
-    fn stalled(self) -> Shared {
-        self.memory.part(PARAMS_LEN + 2 * Window::LEN, 1)
+    pub fn end_turn(self, ticket: Ticket) {
+        for warp in self.block.phase() {
+            if warp == WAITING_WARP && ticket.has_barrier() {
+                let (params, number) = (self.params(), self.barrier_number(ticket));
+                let barrier = Barrier::new(params.barrier, self.block);
+                if !barrier.wait(number, ticket.is_last(), params.patience) {
+                    self.memory.set(FLAGS + ticket.turn(), 1.0);
+                }
+            }
+        }
     }
 
+    /// Not to be kept across `adopt`.
     #[inline(always)]
     #[allow(unsafe_code)]
     pub fn params(self) -> &'b Params {
-        // SAFETY: the first phase has copied them, and nothing writes there again.
+        // SAFETY: the first phase has copied them, and only `adopt` writes there again.
         unsafe { self.memory.as_ref() }
     }
 }
@@ -76,51 +116,45 @@ pub(crate) struct Gate<'b> {
 }
 
 impl Gate<'_> {
-    /// The op's ticket. Whoever takes it must pass the barrier.
-    #[inline(always)]
-    pub fn take(&self) -> Ticket {
-        self.ticket.replace(self.ticket.get().without_barrier())
-    }
-
     #[inline(always)]
     pub fn pass(&self) {
-        let (ticket, Desk { block, .. }) = (self.take(), self.desk);
-        if ticket.barrier() == 0 {
-            return;
+        let ticket = self.ticket.replace(self.ticket.get().without_barrier());
+        if ticket.has_barrier() {
+            self.desk.end_turn(ticket);
         }
-        for warp in block.phase() {
-            if warp == WAITING_WARP {
-                let (params, number) = (self.desk.params(), ticket.barrier());
-                if !Barrier::new(params.barrier, block).wait(
-                    number,
-                    ticket.is_last(),
-                    params.patience,
-                ) {
-                    self.desk.stalled().set(0, 1.0);
-                }
-            }
-        }
+    }
+
+    /// Whether the block gave up there.
+    #[inline(always)]
+    pub fn has_stalled(&self) -> bool {
+        self.desk.has_stalled(self.ticket.get())
+    }
+
+    /// Has another function do a part of the op. It gets the ticket, and gives it back.
+    #[inline(always)]
+    pub fn lend(&self, part: impl FnOnce(Ticket) -> Ticket) {
+        self.ticket.set(part(self.ticket.get()));
     }
 }
 
 /// Runs `body`, which captures nothing, as a function of its own. It gets the settings and the context
-/// of the ticket's op, and the `argument`. By the time it returns the ticket's barrier is passed.
+/// of the ticket's op, and the `argument`. The ticket then says whether it has passed the barrier.
 #[inline(always)]
 pub(crate) fn enter(
     block: &Block,
     ticket: Ticket,
     argument: u32,
     body: impl Fn(&Settings, &Context, u32),
-) {
-    block.apart(
+) -> Ticket {
+    Ticket(block.apart(
         ticket.0,
         argument,
         #[inline(always)]
         move |block, ticket, argument| {
             let (desk, ticket) = (Desk::new(block), Ticket(ticket));
-            let (params, window, gate) =
-                (desk.params(), desk.window(ticket.turn()), desk.gate(ticket));
-            let Ready { head, operands, share } = window.instruction(ticket.index());
+            let (params, window) = (desk.params(), desk.window(ticket.turn()));
+            let Ready { head, operands, share, .. } = window.instruction(ticket.index());
+            let gate = Gate { desk, ticket: Cell::new(ticket) };
             let cx = Context {
                 block,
                 warps: MAX_WARPS,
@@ -133,7 +167,7 @@ pub(crate) fn enter(
                 operands,
             };
             body(&head.settings, &cx, argument);
-            cx.await_inputs();
+            gate.ticket.get().0
         },
-    );
+    ))
 }

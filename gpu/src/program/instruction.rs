@@ -2,7 +2,7 @@
 
 use crate::op::{MAX_OPERANDS, Share};
 use crate::ops::Settings;
-use crate::simt::{Dtype, Tensor};
+use crate::simt::{Dtype, Span, Tensor};
 
 /// The most ops in a stage: as many as a window in shared memory holds.
 pub const MAX_STAGE_OPS: u32 = 8;
@@ -55,8 +55,9 @@ impl Operand {
     /// The rows, given their base.
     #[inline(always)]
     pub fn link(&self, base: Tensor) -> Tensor {
+        let bytes = self.bytes.min(base.bytes.bytes().saturating_sub(self.offset));
         Tensor {
-            bytes: base.bytes.up_to(self.offset, self.bytes),
+            bytes: Span::new(base.bytes.address() + self.offset, bytes),
             row_stride: base.row_stride + self.row_stride,
             dtype: self.dtype,
         }

@@ -5,13 +5,19 @@
 //! large GPU runs only one of them.
 //!
 //! A block does not wait as soon as it has arrived at a barrier. It first copies the instructions of
-//! the stage after next to shared memory, enters its next op, and has the L2 cache fetch that op's
-//! weights. Once the barrier opens, nothing but the activations is missing.
+//! the stage after next to shared memory, enters its next op, and starts to fetch that op's weights.
+//! Once the barrier opens, nothing but the activations is missing.
+//!
+//! - `walk` leads from one op to the next, with a `ticket` for where it is.
+//! - `desk` holds what ops need from the launch, and a `window` each stage's instructions.
+//! - `barrier` makes blocks wait for each other, and `vigil` a resident kernel for the host.
 
 mod barrier;
 mod desk;
 mod instruction;
 mod ticket;
+mod vigil;
+mod walk;
 mod window;
 
 use core::mem::offset_of;
@@ -19,13 +25,12 @@ use core::mem::offset_of;
 pub(crate) use desk::{Gate, enter};
 pub use instruction::{Head, Instruction, MAX_STAGE_OPS, Operand, Portion};
 pub(crate) use ticket::Ticket;
+pub use vigil::{Call, Vigil};
 
 use crate::op::{Batch, MAX_WARPS};
-use crate::ops::{Entry, Image};
-use crate::simt::{Block, Kernel, Span, Table, Tensor, entry_point};
-use barrier::Barrier;
+use crate::ops::{Entry, Image, Settings};
+use crate::simt::{Block, Kernel, Span, Tensor, entry_point};
 use desk::Desk;
-use window::Window;
 
 /// The most inputs and outputs of a program, together.
 pub const MAX_PORTS: usize = 32;
@@ -37,7 +42,7 @@ pub const BASES: usize = 2 + MAX_PORTS;
 /// Each of those stalls its warp for a trip to memory.
 const WAITING_WARP: u32 = MAX_WARPS - 1;
 const ARRIVING_WARP: u32 = WAITING_WARP - 1;
-const FIRST_FETCHING_WARP: u32 = ARRIVING_WARP - MAX_STAGE_OPS;
+const FIRST_FETCHING_WARP: u32 = ARRIVING_WARP - 1;
 
 /// The argument of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +52,8 @@ pub struct Params {
     pub instructions: Span<Instruction>,
     /// The barrier's word, which is zero between launches.
     pub barrier: Span<u64>,
+    /// The blocks among which the ops' tasks are shared.
+    pub team: Team,
     /// The stage of the first instruction.
     pub first_stage: u32,
     /// How often a block looks at the barrier before it gives up.
@@ -55,13 +62,26 @@ pub struct Params {
     pub shared_len: u32,
     /// Whether a block that has no task is idle hardware, as on a GPU, and not time that could be saved.
     pub blocks_are_free: bool,
+    /// How a resident kernel waits for its next step.
+    pub vigil: Vigil,
     /// What the operands are relative to.
     pub bases: [Tensor; BASES],
     /// The sequences.
     pub batch: Batch,
 }
 
-/// The program kernel. With more than one stage and one block, its launch must be cooperative.
+/// The blocks that share a stage: those of one launch, or of several that each do a part of it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Team {
+    /// The number of this launch's first block among them.
+    pub first: u32,
+    /// How many there are.
+    pub count: u32,
+}
+
+/// The program kernel. With more than one block, its launch must be cooperative if it is resident or
+/// has more than one stage.
 #[derive(Clone, Copy, Debug)]
 pub struct Program;
 
@@ -78,89 +98,21 @@ impl Kernel for Program {
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn run(&self, block: &Block, params: &Params) {
-        let (desk, barrier) = (Desk::new(block), Barrier::new(params.barrier, block));
-        let (mut first, mut turn) = (block.resumes_at().unwrap_or(0), 0);
-        for warp in block.phase() {
-            desk.set_up(params, (warp + MAX_WARPS - ARRIVING_WARP) % MAX_WARPS);
+        let (desk, first) = (Desk::new(block), walk::first_instruction(block));
+        for warp in block.warps() {
+            desk.set_up(params, warp);
             let bases = block.table(offset_of!(Params, bases), &params.bases);
-            fetch(block, params.instructions, bases, desk.window(turn), first, warp);
+            desk.window(0).fetch(block, params, bases, first, warp);
         }
-        let is_sound = loop {
-            let mut ticket = Ticket(block.apart(first, turn, begin_stage));
-            first += desk.window(turn).instruction(0).head.portion.count;
-            let is_sound = loop {
-                if ticket.has_op() {
-                    desk.window(ticket.turn())
-                        .instruction(ticket.index())
-                        .head
-                        .settings
-                        .run(block, ticket);
-                }
-                let is_sound = !desk.has_stalled();
-                // Shared memory is rewritten only after all warps have read it.
-                block.phase().for_each(drop);
-                ticket = ticket.next();
-                if !ticket.has_op() {
-                    break is_sound;
-                }
-            };
-            if ticket.is_last() || !is_sound {
-                break is_sound;
+        let mut ticket = if params.vigil.is_resident() { Ticket::ASLEEP } else { Ticket::START };
+        loop {
+            ticket = Ticket(block.apart(ticket.0, 0, walk::advance));
+            if !ticket.has_op() {
+                break;
             }
-            if block.is_warp(ARRIVING_WARP) {
-                barrier.arrive();
-            }
-            turn += 1;
-            if block.pauses_at(first) {
-                return;
-            }
-        };
-        if block.is_warp(ARRIVING_WARP) {
-            barrier.leave(desk.window(turn).instruction(0).head.stage - params.first_stage);
-            if !is_sound {
-                params.batch.report.stall();
-            }
+            ticket = Settings::run(block, ticket);
         }
-        let slots = params.batch.slots(block, offset_of!(Params, batch));
-        params.batch.leave(block, MAX_WARPS, slots, is_sound);
     }
 }
 
 entry_point!("program", program, |block, params: &Params| Program.run(block, params));
-
-/// Gives the ticket for the stage that starts at instruction `first`, and fetches the next stage.
-#[inline(always)]
-fn begin_stage(block: &Block, first: u32, turn: u32) -> u32 {
-    let desk = Desk::new(block);
-    let (params, window) = (desk.params(), desk.window(turn));
-    let (head, left) = (&window.instruction(0).head, params.instructions.len() - first);
-    let (count, barrier) = (head.portion.count.min(left), head.stage - params.first_stage);
-    let ticket = Ticket::new(window.ops_with_tasks(count), turn, count == left, barrier);
-    for warp in block.warps() {
-        let bases = Table::in_copy(&params.bases);
-        fetch(block, params.instructions, bases, desk.window(turn + 1), first + count, warp);
-    }
-    if !ticket.has_op() {
-        // Even so it must not arrive at the next barrier before this one has opened.
-        desk.gate(ticket).pass();
-    }
-    ticket.0
-}
-
-/// A warp's part in filling a window with the instructions from `first` on. Those past the end of the
-/// stage come too, as its length is in the first, and the L2 cache fetches as many again.
-#[inline(always)]
-fn fetch(
-    block: &Block,
-    all: Span<Instruction>,
-    bases: Table<Tensor>,
-    window: Window,
-    first: u32,
-    warp: u32,
-) {
-    let index = warp.wrapping_sub(FIRST_FETCHING_WARP);
-    if index < MAX_STAGE_OPS && first + index < all.len() {
-        all.part((first + index + MAX_STAGE_OPS).min(all.len() - 1), 1).prefetch();
-        window.fill(block, all.part(first + index, 1), bases, index);
-    }
-}

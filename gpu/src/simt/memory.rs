@@ -166,6 +166,20 @@ impl Span<u64> {
         unsafe { target::acquire(self.address_of(index)) }
     }
 
+    /// Writes a word. A block that acquires it may then read all that this warp could.
+    #[inline(always)]
+    pub(crate) fn announce(self, index: u32, value: u64) {
+        // SAFETY: the word is inside the view.
+        unsafe { target::release_store(self.address_of(index), value) }
+    }
+
+    /// Reads a word that the host releases.
+    #[inline(always)]
+    pub(crate) fn acquire_from_host(self, index: u32) -> u64 {
+        // SAFETY: the word is inside the view.
+        unsafe { target::acquire_from_host(self.address_of(index)) }
+    }
+
     /// Exchanges atomically.
     #[inline(always)]
     pub(crate) fn replace(self, index: u32, value: u64) -> u64 {

@@ -114,9 +114,11 @@ calls! {
     mapped_address = c"cuMemHostGetDevicePointer_v2"(address: &mut u64, pointer: *mut u8, flags: u32);
     copy_in = c"cuMemcpyHtoDAsync_v2"(to: u64, from: *const u8, bytes: usize, stream: Handle);
     copy_out = c"cuMemcpyDtoHAsync_v2"(to: *mut u8, from: u64, bytes: usize, stream: Handle);
+    copy = c"cuMemcpyDtoDAsync_v2"(to: u64, from: u64, bytes: usize, stream: Handle);
     fill = c"cuMemsetD8Async"(to: u64, value: u8, bytes: usize, stream: Handle);
 
     create_stream = c"cuStreamCreate"(stream: &mut Handle, flags: u32);
+    create_ranked_stream = c"cuStreamCreateWithPriority"(stream: &mut Handle, flags: u32, priority: i32);
     destroy_stream = c"cuStreamDestroy_v2"(stream: Handle);
     create_event = c"cuEventCreate"(event: &mut Handle, flags: u32);
     destroy_event = c"cuEventDestroy_v2"(event: Handle);

@@ -2,15 +2,16 @@
 
 use core::ffi::CStr;
 use core::marker::PhantomData;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, Ordering};
 
-use deltastep_gpu::ptx::{Image, Module, OLDEST_ARCHITECTURE};
+use deltastep_ptx::OLDEST_ARCHITECTURE;
 
 use super::driver::{self, Driver, Handle, fetch};
+use super::modules::Modules;
 use super::{GpuInfo, Stream};
-use crate::{Error, Version};
+use crate::Error;
 
-const STREAM_NON_BLOCKING: u32 = 1;
+pub(super) const STREAM_NON_BLOCKING: u32 = 1;
 
 /// How [`Device::cuda_with`](crate::Device::cuda_with) opens a GPU.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +21,7 @@ pub struct CudaOptions<'a> {
     max_architecture: u32,
     mapped_memory: bool,
     cooperative_launch: bool,
+    compiled_kernels: bool,
     stream: Option<Handle>,
 }
 
@@ -33,6 +35,7 @@ impl<'a> CudaOptions<'a> {
             max_architecture: u32::MAX,
             mapped_memory: true,
             cooperative_launch: true,
+            compiled_kernels: true,
             stream: None,
         }
     }
@@ -78,6 +81,12 @@ impl<'a> CudaOptions<'a> {
     pub const fn without_cooperative_launch(self) -> Self {
         Self { cooperative_launch: false, ..self }
     }
+
+    /// Has the driver compile the PTX, even if this build holds kernels that were compiled for the GPU.
+    #[must_use]
+    pub const fn without_compiled_kernels(self) -> Self {
+        Self { compiled_kernels: false, ..self }
+    }
 }
 
 pub(crate) struct Gpu {
@@ -92,9 +101,7 @@ pub(crate) struct Gpu {
     pub(super) has_leaked: AtomicBool,
     device: i32,
     context: Handle,
-    architecture: u32,
-    /// The handle of each image of each module, or zero. One is loaded when an op first needs it.
-    modules: [[AtomicUsize; Module::MAX_IMAGES]; Module::COUNT],
+    pub(super) modules: Modules,
 }
 
 impl Gpu {
@@ -124,12 +131,11 @@ impl Gpu {
             maps_memory: info.mapped_memory && options.mapped_memory,
             cooperates: info.cooperative_launch && options.cooperative_launch,
             has_leaked: AtomicBool::new(false),
-            modules: Default::default(),
+            modules: Modules::new(architecture, options.compiled_kernels),
             info,
             driver,
             device,
             context,
-            architecture,
         };
         if options.stream.is_none() {
             gpu.stream = gpu.enter().and_then(|driver| {
@@ -154,44 +160,9 @@ impl Gpu {
         Ok(Current { driver: &self.driver, pushed, _this_thread: PhantomData })
     }
 
-    /// The newest image of a module that this GPU runs and its driver accepts, loaded.
-    pub(super) fn module(
-        &self,
-        driver: &Current<'_>,
-        module: &'static Module,
-    ) -> Result<(Handle, &'static Image), Error> {
-        let offered = || {
-            let images = module.images.iter().zip(&self.modules[module.number]);
-            images.filter(|(image, _)| image.architecture <= self.architecture)
-        };
-        for (image, module) in offered() {
-            if let module @ 1.. = module.load(Ordering::Acquire) {
-                return Ok((Handle(module), image));
-            }
-        }
-        let mut ptx = Version { major: 0, minor: 0 };
-        for (image, shared) in offered() {
-            // SAFETY: the image is a C string.
-            match fetch(|out| unsafe { driver.load_module(out, image.text.as_ptr().cast()) }) {
-                Err(Error::Driver { status: driver::UNSUPPORTED_PTX_VERSION, .. }) => {
-                    (ptx.major, ptx.minor) = image.ptx_version;
-                }
-                loaded => return Ok((share(driver, shared, loaded?), image)),
-            }
-        }
-        Err(Error::PtxTooNew { ptx, driver: self.info.driver_version })
-    }
-}
-
-/// Keeps `module` for other ops, unless another thread was first. Returns the one that is kept.
-fn share(driver: &Current<'_>, shared: &AtomicUsize, module: Handle) -> Handle {
-    match shared.compare_exchange(0, module.0, Ordering::AcqRel, Ordering::Acquire) {
-        Ok(_) => module,
-        Err(first) => {
-            // SAFETY: nobody else has seen this module.
-            let _ = unsafe { driver.unload_module(module) };
-            Handle(first)
-        }
+    /// Whether the driver has been given PTX so far.
+    pub fn has_used_ptx(&self) -> bool {
+        self.modules.has_used_ptx.load(Ordering::Relaxed)
     }
 }
 
@@ -206,11 +177,7 @@ impl Drop for Gpu {
                 if self.owns_stream {
                     let _ = driver.destroy_stream(self.stream);
                 }
-                for module in self.modules.as_flattened() {
-                    if let module @ 1.. = module.load(Ordering::Acquire) {
-                        let _ = driver.unload_module(Handle(module));
-                    }
-                }
+                self.modules.unload(&driver);
             }
             let _ = self.driver.release_context(self.device);
         }

@@ -24,7 +24,7 @@ impl Gpu {
         let (room, shared_bytes) = (self.info.shared_bytes, entry.shared_bytes as usize);
         Error::check_range("the shared memory of a block", shared_bytes, 0, room as usize)?;
         let driver = self.enter()?;
-        let (module, image) = self.module(&driver, entry.module)?;
+        let (module, image) = self.modules.get(&driver, &self.info, entry.module)?;
         let threads = (entry.warps * WARP) as i32;
         // SAFETY: the module stays loaded while the GPU is open, and the name is a C string.
         unsafe {
@@ -33,13 +33,9 @@ impl Gpu {
             let most = entry.max_shared_bytes.min(room) as i32;
             driver.set_function_attribute(handle, MAX_SHARED_BYTES, most)?;
             let blocks_per_sm = fetch(|out| driver.occupancy(out, handle, threads, shared_bytes))?;
-            Ok(Function {
-                handle: handle.0,
-                resident_blocks: blocks_per_sm.max(1) as u32 * self.info.sm_count as u32,
-                can_start_early: image.starts_early
-                    && self.info.driver_version >= EARLY_START_DRIVER,
-                architecture: Some(image.architecture),
-            })
+            let blocks = blocks_per_sm.max(1) as u32 * self.info.sm_count as u32;
+            let starts_early = image.starts_early && self.info.driver_version >= EARLY_START_DRIVER;
+            Ok(Function::on_gpu(handle.0, blocks, starts_early, Some(image.architecture)))
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The two things that we need from the C library: a loader and a clock.
+//! What we need from the C library: a loader, a clock, and pages to unpack kernels into.
 
 use core::ffi::{CStr, c_void};
-use core::ptr::NonNull;
+use core::ops::{Deref, DerefMut};
+use core::ptr::{self, NonNull};
 
 // Before glibc 2.34, as on JetPack 5, the loader is a library of its own.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -22,6 +23,42 @@ impl Library {
     pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
         // SAFETY: the library is open, and `name` is a C string.
         NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
+    }
+}
+
+/// Zeroed memory from the system, for as long as a driver takes to load a module.
+pub struct Pages(*mut [u8]);
+
+impl Pages {
+    pub fn new(len: usize) -> Option<Self> {
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        // SAFETY: a new mapping, at an address of the system's choice.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
+        (start != libc::MAP_FAILED).then(|| Self(ptr::slice_from_raw_parts_mut(start.cast(), len)))
+    }
+}
+
+impl Deref for Pages {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: it owns the mapping.
+        unsafe { &*self.0 }
+    }
+}
+
+impl DerefMut for Pages {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: it owns the mapping.
+        unsafe { &mut *self.0 }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: it owns the mapping, and no borrow is left.
+        unsafe { libc::munmap(self.0.cast(), self.0.len()) };
     }
 }
 

@@ -25,7 +25,8 @@ impl DeltaStep<'_> {
     /// - Nothing else writes the inputs or touches the output, which overlaps none of them.
     /// - `self` is not dropped, and nothing else uses these slots, except calls that are ordered
     ///   before or after this one, as those on the same stream are. On a device opened
-    ///   [`with_stream`](crate::CudaOptions::with_stream), every call is on that stream.
+    ///   [`with_stream`](crate::CudaOptions::with_stream), every call is on that stream, unless
+    ///   the op has been given a priority or made resident.
     ///
     /// # Errors
     ///
@@ -40,8 +41,7 @@ impl DeltaStep<'_> {
         inputs: &DeltaInputs<DeviceTensor<'_>>,
         output: impl Into<DeviceTensorMut<'o>>,
     ) -> Result<(), Error> {
-        self.executor.check_batch(slots)?;
-        self.executor.session.as_ref().ok_or(Error::NeedsGpu)?;
+        let memory = self.executor.begin_enqueue(slots)?;
         let ([q, k, v, g, beta, z], lens) =
             (inputs.all(DeviceTensor::EMPTY), self.shape.row_lens());
         let mut views = [simt::Tensor::EMPTY; 7];
@@ -54,7 +54,7 @@ impl DeltaStep<'_> {
         }
         let plan = self.executor.plan;
         self.executor.enqueue(stream.into(), slots, 1, |launcher| {
-            let operands = super::operands(views, &plan, launcher.addresses.memory);
+            let operands = super::launch::operands(views, &plan, memory);
             // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
             unsafe { self.kernels.launch(launcher, &self.step, &operands) }
         })
@@ -79,7 +79,7 @@ impl DeltaStep<'_> {
     /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
     /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
     pub fn set_timeout_us(&mut self, timeout_us: u64) {
-        self.executor.set_timeout_us(timeout_us);
+        self.executor.timeout_us = timeout_us;
     }
 
     /// The architecture that the kernel image in use was built for, such as 87. `None` on the CPU.

@@ -1,7 +1,6 @@
 //! The step's own entry points, and the choice between them.
 
 use deltastep_gpu::delta::{Layout, Split, Step, Variant};
-use deltastep_gpu::ptx::DELTA_STEP;
 use deltastep_gpu::simt::{Tensor, WARP};
 
 use crate::Error;
@@ -18,13 +17,14 @@ impl StepKernels {
     pub fn load(executor: &Executor, layout: &Layout) -> Result<Self, Error> {
         let find = |variant: Variant| {
             let entry = EntryPoint {
-                module: &DELTA_STEP,
+                #[cfg(feature = "cuda")]
+                module: &deltastep_ptx::DELTA_STEP,
                 name: variant.name,
                 warps: variant.threads(layout) / WARP,
                 shared_bytes: variant.shared_bytes(layout),
                 max_shared_bytes: variant.max_shared_bytes(),
             };
-            executor.function(&entry).map(|function| (variant, function))
+            executor.function::<Variant>(&entry).map(|function| (variant, function))
         };
         let general = find(Variant::GENERAL)?;
         let best = match find(Variant::of(layout)) {

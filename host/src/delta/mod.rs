@@ -4,22 +4,28 @@
 mod gpu;
 mod inputs;
 mod kernels;
+mod launch;
+#[cfg(feature = "cuda")]
+mod resident;
 mod shape;
-pub(crate) mod state;
+mod state;
 mod weights;
+mod words;
 
 use core::fmt;
 
 use deltastep_gpu::delta::Step;
-use deltastep_gpu::simt;
 pub use inputs::DeltaInputs;
 pub(crate) use inputs::NAMES;
 pub(crate) use kernels::StepKernels;
 pub use shape::{DeltaShape, Gate};
 pub use weights::DeltaWeights;
 
-use crate::executor::{Exchange, Executor, Plan, Region};
-use crate::{Capacity, Device, Dtype, Error, Memory, Tensor, TensorMut, Threads};
+use crate::control::{Stepper, common_calls};
+use crate::executor::{Executor, Places, Region, Request};
+use crate::state::Fingerprint;
+use crate::{Capacity, Deadline, Device, Dtype, Error, Identity, Memory, Origin};
+use crate::{Tensor, TensorMut, Threads, bytes};
 
 /// One KDA or Gated DeltaNet layer, with the state of each of its slots.
 ///
@@ -47,6 +53,9 @@ pub struct DeltaStep<'a> {
     shape: DeltaShape,
     step: Step,
     kernels: StepKernels,
+    /// That of the steps which the resident kernel's instruction is for.
+    #[cfg(feature = "cuda")]
+    resident_form: Option<u32>,
 }
 
 impl<'a> DeltaStep<'a> {
@@ -67,18 +76,36 @@ impl<'a> DeltaStep<'a> {
         capacity: Capacity,
         weights: &DeltaWeights<'_>,
     ) -> Result<Self, Error> {
+        let mut step = Self::load(device, memory.into(), shape, capacity, weights)?;
+        step.rehearse()?;
+        Ok(step)
+    }
+
+    /// Not inlined, so that its temporaries have left the stack before the first step.
+    #[inline(never)]
+    fn load(
+        device: &'a Device,
+        memory: Memory<'a>,
+        shape: DeltaShape,
+        capacity: Capacity,
+        weights: &DeltaWeights<'_>,
+    ) -> Result<Self, Error> {
         let plan = shape.plan(capacity)?;
         weights.check(&shape)?;
-        let mut executor = Executor::new(device, memory.into(), plan)?;
+        let mut executor = Executor::new(device, memory, plan)?;
         let kernels = StepKernels::load(&executor, &shape.layout())?;
         executor.clear(Region::first(plan.banks.end()))?;
         let mut step = shape.settings();
         step.rule.input_limit = weights.upload(&shape, &mut executor, plan.weights)?;
-
-        let mut step = Self { executor, shape, step, kernels };
-        step.launch(&[0], &step.places(1, [Dtype::F32; 7]), false)?;
-        step.reset(0)?;
-        Ok(step)
+        executor.identity = identity(&shape, weights);
+        Ok(Self {
+            executor,
+            shape,
+            step,
+            kernels,
+            #[cfg(feature = "cuda")]
+            resident_form: None,
+        })
     }
 
     /// The shape that it was made for.
@@ -119,9 +146,56 @@ impl<'a> DeltaStep<'a> {
         self.round_trip(slots, inputs, output.into(), false)
     }
 
+    /// Starts the step of [`Self::step_batch`], with an output of this type, and returns while a GPU
+    /// works. The inputs are copied. The CPU works within this call.
+    ///
+    /// Follow it with [`Self::poll`], [`Self::wait`] or [`Self::discard`]. If another step comes first,
+    /// this one counts and its output is lost.
+    ///
+    /// # Errors
+    ///
+    /// Those with which [`Self::step_batch`] refuses its arguments; or [`Error::Busy`] while the last
+    /// step runs.
+    pub fn submit(
+        &mut self,
+        slots: &[usize],
+        inputs: &DeltaInputs<Tensor<'_>>,
+        output: Dtype,
+    ) -> Result<(), Error> {
+        let inputs = inputs.all(Tensor::EMPTY);
+        let request = self.checked_request(slots, &inputs, output, false)?;
+        self.start(request, filler(&inputs))
+    }
+
+    /// Writes the output of the submitted step and gives `true`, if it has ended.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::NotSubmitted`].
+    /// - [`Error::Dtype`] or [`Error::Length`]: the step stays submitted.
+    /// - [`Error::NonFinite`], as for [`Self::step_batch`].
+    pub fn poll<'o>(&mut self, output: impl Into<TensorMut<'o>>) -> Result<bool, Error> {
+        let (executor, parts) = self.core();
+        executor.poll(parts, &mut [output.into()])
+    }
+
+    /// Polls, spinning, until the step has ended or `deadline` has passed.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Self::poll`], or [`Error::Late`]: the step goes on, and stays submitted.
+    pub fn wait<'o>(
+        &mut self,
+        deadline: Deadline,
+        output: impl Into<TensorMut<'o>>,
+    ) -> Result<(), Error> {
+        let (executor, parts) = self.core();
+        executor.wait(parts, deadline, &mut [output.into()])
+    }
+
     /// The slots that failed in the last step from host slices, in the order of its batch.
     pub fn failed_slots(&self) -> impl Iterator<Item = usize> {
-        self.executor.failed_slots()
+        self.executor.flight.failed_slots()
     }
 
     /// Confines later steps to `limit` SMs, or with `None` lets them use all. No bit of any result
@@ -141,6 +215,38 @@ impl<'a> DeltaStep<'a> {
         *self.executor.threads = threads;
     }
 
+    /// Starts a flight recorder for a slot, in the place of any other. It keeps the inputs and a digest
+    /// of the output of each step from host slices, whatever else happens to the slot, and two
+    /// snapshots, in a ring that overwrites all of `memory`.
+    ///
+    /// `memory` has at least [`Footprint::recording_bytes`](crate::Footprint::recording_bytes) for one
+    /// step. `weights` are those that it was made with: the recording holds them, so that it replays
+    /// by itself.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] without [`Capacity::with_recorder`] or with other weights,
+    /// [`Error::BufferTooSmall`], or [`Error::SlotOutOfRange`].
+    pub fn record(
+        &mut self,
+        slot: usize,
+        memory: impl Into<Memory<'a>>,
+        weights: &DeltaWeights<'_>,
+    ) -> Result<(), Error> {
+        weights.check(&self.shape)?;
+        if identity(&self.shape, weights) != self.executor.identity {
+            return Err(Error::Unsupported {
+                what: "recording",
+                why: "these are not the step's weights",
+            });
+        }
+        let origin = Origin::Step { shape: self.shape, weights: *weights };
+        let (executor, parts) = self.core();
+        executor.record(parts, &origin, slot, memory.into())
+    }
+
+    common_calls!();
+
     /// Copies the inputs into the mailbox, runs the kernel, and copies the sound rows out.
     fn round_trip(
         &mut self,
@@ -149,75 +255,45 @@ impl<'a> DeltaStep<'a> {
         output: TensorMut<'_>,
         timed: bool,
     ) -> Result<(), Error> {
+        let inputs = inputs.all(Tensor::EMPTY);
+        let request = self.checked_request(slots, &inputs, output.dtype, timed)?;
+        self.run(request, filler(&inputs), &mut [output])
+    }
+
+    fn checked_request<'r>(
+        &mut self,
+        slots: &'r [usize],
+        inputs: &[Tensor<'_>; OUTPUT],
+        output: Dtype,
+        timed: bool,
+    ) -> Result<Request<'r>, Error> {
         self.executor.begin(slots)?;
-        let (rows, lens) = (slots.len(), self.shape.row_lens());
-        let [q, k, v, g, beta, z] = inputs.all(Tensor::EMPTY);
-        let tensors = [q, k, v, g, beta, z, Tensor { bytes: output.bytes, dtype: output.dtype }];
-        for ((name, len), tensor) in inputs::NAMES.iter().zip(lens).zip(tensors) {
-            tensor.dtype.check_float(name)?;
-            Error::check_length(name, rows * len, tensor.len())?;
+        let mut dtypes = [output; 7];
+        for (i, (input, len)) in inputs.iter().zip(self.shape.row_lens()).enumerate() {
+            input.dtype.check_float(NAMES[i])?;
+            Error::check_length(NAMES[i], slots.len() * len, input.len())?;
+            dtypes[i] = input.dtype;
         }
-        if rows == 0 {
-            return Ok(());
-        }
-
-        let places = self.places(rows, tensors.map(|tensor| tensor.dtype));
-        let mailbox = self.executor.mailbox()?;
-        for ((region, _), input) in places.iter().zip(&tensors[..OUTPUT]) {
-            mailbox[region.range()].copy_from_slice(input.bytes);
-        }
-        self.launch(slots, &places, timed)?;
-        self.executor.copy_sound_rows(rows, places[OUTPUT].0, output.bytes)?;
-        self.executor.verdict(slots)
-    }
-
-    /// Where the inputs and the output lie in the mailbox. The inputs are close together, so that
-    /// one copy can take them all.
-    fn places(&self, rows: usize, dtypes: [Dtype; 7]) -> Places {
-        let (lens, plan) = (self.shape.row_lens(), &self.executor.plan);
-        let mut last = plan.inputs.part(0, 0);
-        core::array::from_fn(|i| {
-            let bytes = (rows * lens[i] * dtypes[i].bytes()) as u64;
-            last = if i == OUTPUT { plan.output.part(0, bytes) } else { last.then(bytes) };
-            (last, dtypes[i])
-        })
-    }
-
-    /// Runs the kernel over what the mailbox holds, and waits for it.
-    fn launch(&mut self, slots: &[usize], places: &Places, timed: bool) -> Result<(), Error> {
-        let (plan, lens) = (self.executor.plan, self.shape.row_lens());
-        let exchange = Exchange::new(&plan, places[OUTPUT - 1].0, places[OUTPUT].0, timed);
-        self.executor.run(exchange, slots, 1, |launcher| {
-            let at = launcher.addresses;
-            let views = core::array::from_fn(|i| simt::Tensor {
-                bytes: places[i].0.span(at.mailbox),
-                row_stride: lens[i] as u32,
-                dtype: places[i].1.for_kernel(),
-            });
-            #[allow(unsafe_code)]
-            // SAFETY: all views are of the plan's pieces.
-            unsafe {
-                self.kernels.launch(launcher, &self.step, &operands(views, &plan, at.memory))
-            }
-        })
+        output.check_float(NAMES[OUTPUT])?;
+        Ok(self.request(slots, dtypes, timed))
     }
 }
 
 /// The place of the output among the tensors of a step.
 const OUTPUT: usize = 6;
 
-type Places = [(Region, Dtype); 7];
+fn filler(inputs: &[Tensor<'_>]) -> impl FnOnce(&mut [u8], &Places) {
+    move |mailbox, places| {
+        for (place, input) in places.inputs().iter().zip(inputs) {
+            bytes::copy(place.region.of_mut(mailbox), input.bytes);
+        }
+    }
+}
 
-/// The tensors of a step, and then its weights and state in the device memory at `memory`.
-fn operands(tensors: [simt::Tensor; 7], plan: &Plan, memory: u64) -> [simt::Tensor; 9] {
-    let [q, k, v, g, beta, z, output] = tensors;
-    let floats = |region: Region, row_stride| simt::Tensor {
-        bytes: region.span(memory),
-        row_stride,
-        dtype: simt::Dtype::F32,
-    };
-    let banks = floats(plan.banks, (plan.bank_bytes / 4) as u32);
-    [q, k, v, g, beta, z, output, floats(plan.weights, 0), banks]
+fn identity(shape: &DeltaShape, weights: &DeltaWeights<'_>) -> Identity {
+    let mut fingerprint = Fingerprint::default();
+    weights.add_to(&mut fingerprint, shape);
+    fingerprint.identity()
 }
 
 impl fmt::Debug for DeltaStep<'_> {

@@ -2,11 +2,14 @@
 
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Step, Variant};
+use deltastep_gpu::program::Instruction;
 use deltastep_gpu::simt::workspace_bytes;
 
 use crate::error::attempt;
 use crate::executor::{ALIGN, Needs, Plan};
-use crate::{Capacity, Error, Footprint};
+use crate::recording::Sizes;
+use crate::state::snapshot::{HEADER_BYTES, SECTION_BYTES};
+use crate::{Capacity, Error, Footprint, Origin, StateShape};
 
 /// The activation of the output gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,16 +46,16 @@ pub enum Gate {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DeltaShape {
-    decay_per_head: bool,
+    pub(super) decay_per_head: bool,
     key_heads: usize,
     value_heads: usize,
     key_dim: usize,
     value_dim: usize,
     taps: Option<usize>,
-    lower_bound: Option<f32>,
+    pub(super) lower_bound: Option<f32>,
     gate: Gate,
-    negative_eigenvalues: bool,
-    norm_eps: f32,
+    pub(super) negative_eigenvalues: bool,
+    pub(super) norm_eps: f32,
 }
 
 impl DeltaShape {
@@ -234,12 +237,18 @@ impl DeltaShape {
             weights_bytes: 4 * layout.weights_len() as u64,
             bank_bytes: 4 * layout.bank_len() as u64,
             scratch_bytes: 0,
-            extra_bytes: 0,
+            // The instruction of a resident step.
+            extra_bytes: size_of::<Instruction>() as u64,
             cache_bytes: 0,
             input_bytes,
             output_bytes: batch * 4 * self.value_len() as u64,
             max_blocks: batch * layout.value_heads as u64,
-            failure_words: batch,
+            recording: Sizes {
+                origin_bytes: Origin::step_bytes(self),
+                snapshot_bytes: (HEADER_BYTES + SECTION_BYTES) as u64
+                    + 4 * StateShape::step(*self).len() as u64,
+                input_bytes: (input_bytes - super::OUTPUT as u64 * ALIGN) / batch,
+            },
             workspace_bytes: workspace_bytes(
                 variant.shared_bytes(&layout),
                 variant.register_bytes(&layout),
@@ -323,7 +332,7 @@ impl DeltaShape {
     }
 
     /// For q, k and v: the heads, and the first channel among the C.
-    pub(super) fn parts(&self) -> [(usize, usize); 3] {
+    pub(crate) fn parts(&self) -> [(usize, usize); 3] {
         [
             (self.key_heads, 0),
             (self.key_heads, self.qk_len()),

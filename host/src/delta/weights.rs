@@ -10,13 +10,13 @@ use crate::{DeltaShape, Error, Gate, Tensor};
 /// [`DeltaStep::new`](crate::DeltaStep::new) copies them, so they need not outlive that call.
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaWeights<'a> {
-    a_log: Tensor<'a>,
-    norm_weight: Tensor<'a>,
-    conv_weight: Option<Tensor<'a>>,
-    conv_bias: Option<Tensor<'a>>,
-    dt_bias: Option<Tensor<'a>>,
-    gate_bias: Option<Tensor<'a>>,
-    shifts_norm: bool,
+    pub(super) a_log: Tensor<'a>,
+    pub(super) norm_weight: Tensor<'a>,
+    pub(super) conv_weight: Option<Tensor<'a>>,
+    pub(super) conv_bias: Option<Tensor<'a>>,
+    pub(super) dt_bias: Option<Tensor<'a>>,
+    pub(super) gate_bias: Option<Tensor<'a>>,
+    pub(super) shifts_norm: bool,
 }
 
 impl<'a> DeltaWeights<'a> {

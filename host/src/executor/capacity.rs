@@ -12,6 +12,7 @@ pub struct Capacity {
     pub(crate) batch: usize,
     pub(crate) tokens: usize,
     pub(crate) threads: usize,
+    pub(crate) records: bool,
 }
 
 impl Capacity {
@@ -33,7 +34,7 @@ impl Capacity {
     /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
     /// `batch` is at most `slots`.
     pub const fn new(slots: usize, batch: usize) -> Self {
-        Self { slots, batch, tokens: 1, threads: 1 }
+        Self { slots, batch, tokens: 1, threads: 1, records: false }
     }
 
     /// Lets one call of a [`Program`](crate::Program) take up to this many tokens of each sequence.
@@ -49,6 +50,18 @@ impl Capacity {
     #[must_use]
     pub const fn with_threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Makes room for a flight recorder: one more bank and set of caches, in which a snapshot stands
+    /// still while the recorder copies it out over many steps.
+    #[must_use]
+    pub const fn with_recorder(self) -> Self {
+        Self { records: true, ..self }
+    }
+
+    /// With the recorder's, which is the last and has one bank.
+    pub(crate) const fn all_slots(&self) -> usize {
+        self.slots + self.records as usize
     }
 
     /// The most rows of a buffer: the batch times the tokens.

@@ -18,6 +18,18 @@ impl Executor<'_> {
         Ok(())
     }
 
+    /// Copies device memory to other device memory, from offset `to` on.
+    pub fn duplicate(&mut self, from: Region, to: u64) -> Result<(), Error> {
+        #[cfg(feature = "cuda")]
+        if let Some(session) = self.session.as_mut().filter(|_| from.bytes > 0) {
+            return session.duplicate(from, to);
+        }
+        if !self.is_gpu() {
+            CpuArena::new(&mut self.arena, &self.plan).duplicate(from, to);
+        }
+        Ok(())
+    }
+
     /// Writes `pieces` of device memory. `fill` gets the number of each, and zeros to write over.
     pub fn write(
         &mut self,
@@ -29,19 +41,6 @@ impl Executor<'_> {
                 let batch = bytemuck::cast_slice_mut(bytes).chunks_exact_mut(pieces.len);
                 (first..).zip(batch).for_each(|(index, piece)| fill(index, piece));
             })?;
-        }
-        Ok(())
-    }
-
-    /// Reads `pieces` of device memory, and shows each to `take` with its number.
-    pub fn read(
-        &mut self,
-        pieces: Pieces,
-        mut take: impl FnMut(usize, &[f32]),
-    ) -> Result<(), Error> {
-        for (first, region) in pieces.batches() {
-            let batch = bytemuck::cast_slice(self.fetch(region)?).chunks_exact(pieces.len);
-            (first..).zip(batch).for_each(|(index, piece)| take(index, piece));
         }
         Ok(())
     }
@@ -101,6 +100,16 @@ impl Executor<'_> {
             return session.download(region);
         }
         Ok(CpuArena::new(&mut self.arena, &self.plan).device_memory(region))
+    }
+
+    /// The same without a wait, of memory that no step writes. A GPU gives nothing until it is asked
+    /// again after the copy has ended.
+    pub fn try_fetch(&mut self, region: Region) -> Result<Option<&[u8]>, Error> {
+        #[cfg(feature = "cuda")]
+        if let Some(session) = &mut self.session {
+            return session.try_download(region);
+        }
+        Ok(Some(CpuArena::new(&mut self.arena, &self.plan).device_memory(region)))
     }
 }
 

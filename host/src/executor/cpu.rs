@@ -5,7 +5,7 @@ use deltastep_gpu::simt::{CpuLaunch, Kernel, run_on_cpu};
 use super::plan::{ALIGN, Plan, Region};
 use super::threads::Team;
 use super::{Addresses, Grid};
-use crate::{Memory, Threads};
+use crate::{Memory, Threads, bytes};
 
 /// Blocks for each thread. With a few, each takes several jobs through its pipeline, as on a
 /// Jetson, and a thread that is held up leaves some of its blocks to the others.
@@ -20,15 +20,27 @@ pub(super) struct CpuArena<'m> {
 impl<'m> CpuArena<'m> {
     pub fn new(memory: &'m mut Memory<'_>, plan: &'m Plan) -> Self {
         let padding = memory.as_ptr().addr().wrapping_neg() % ALIGN as usize;
-        Self { bytes: &mut memory[padding..], plan }
+        Self { bytes: memory.get_mut(padding..).unwrap_or_default(), plan }
     }
 
     pub fn mailbox(self) -> &'m mut [u8] {
-        &mut self.bytes[self.plan.cpu_mailbox.range()]
+        self.plan.cpu_mailbox.of_mut(self.bytes)
     }
 
     pub fn device_memory(self, region: Region) -> &'m mut [u8] {
-        &mut self.bytes[self.plan.cpu_memory.range()][region.range()]
+        region.of_mut(self.plan.cpu_memory.of_mut(self.bytes))
+    }
+
+    /// Copies device memory to other device memory, from offset `to` on.
+    pub fn duplicate(self, from: Region, to: u64) {
+        let (memory, upper) = (self.plan.cpu_memory.of_mut(self.bytes), from.offset.max(to));
+        let (low, high) = memory.split_at_mut_checked(upper as usize).unwrap_or_default();
+        let in_high = Region::first(from.bytes);
+        if to == upper {
+            bytes::copy(in_high.of_mut(high), from.of(low));
+        } else {
+            bytes::copy(Region { offset: to, ..from }.of_mut(low), in_high.of(high));
+        }
     }
 
     /// Where kernels find the two allocations, and what runs them. `seed` picks the order of blocks
@@ -38,10 +50,11 @@ impl<'m> CpuArena<'m> {
         threads: Option<&'m dyn Threads>,
         seed: u64,
     ) -> (Addresses, CpuLauncher<'m>) {
-        let (front, back) = self.bytes.split_at_mut(self.plan.cpu_mailbox.offset as usize);
+        let split = self.bytes.split_at_mut_checked(self.plan.cpu_mailbox.offset as usize);
+        let (front, back) = split.unwrap_or_default();
         let mailbox = back.as_mut_ptr().expose_provenance() as u64;
         let memory = mailbox + (self.plan.cpu_memory.offset - self.plan.cpu_mailbox.offset);
-        let workspaces = &mut front[self.plan.workspaces.range()];
+        let workspaces = self.plan.workspaces.of_mut(front);
         let team = Team::new(threads, workspaces, self.plan.capacity.threads);
         (Addresses { memory, mailbox }, CpuLauncher { team, seed })
     }
@@ -53,20 +66,22 @@ pub(super) struct CpuLauncher<'m> {
     seed: u64,
 }
 
-impl CpuLauncher<'_> {
-    /// # Safety
-    ///
-    /// Every view in `params` is a piece of the plan.
-    #[allow(unsafe_code)]
-    pub unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
-        &mut self,
-        kernel: &K,
-        grid: Grid,
-        params: &K::Params,
-    ) {
-        let Grid { blocks, warps, shared_bytes, .. } = grid;
-        let launch = CpuLaunch { blocks, warps, shared_bytes, seed: self.seed };
-        // SAFETY: the plan's pieces are aligned, and borrowed exclusively.
-        unsafe { run_on_cpu(kernel, params, launch, &mut self.team) };
-    }
+/// [`launch`] for one type of kernel. Steps reach the CPU executor only through such a pointer, so a
+/// linker can show that those on a GPU have none of its checks, which panic.
+pub(super) type Launch = unsafe fn(&mut CpuLauncher<'_>, *const (), Grid, *const ());
+
+/// # Safety
+///
+/// `kernel` is a `K`, and `params` its argument, whose every view is a piece of the plan.
+#[allow(unsafe_code)]
+pub(super) unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
+    cpu: &mut CpuLauncher<'_>,
+    kernel: *const (),
+    Grid { blocks, warps, shared_bytes, .. }: Grid,
+    params: *const (),
+) {
+    // No kernel is resident here, so none looks at the clock.
+    let launch = CpuLaunch { blocks, warps, shared_bytes, seed: cpu.seed, now_ns: || 0 };
+    // SAFETY: the caller's contract. The plan's pieces are aligned, and borrowed exclusively.
+    unsafe { run_on_cpu(&*kernel.cast::<K>(), &*params.cast(), launch, &mut cpu.team) };
 }

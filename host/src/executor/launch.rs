@@ -3,16 +3,17 @@
 use core::ffi::CStr;
 
 use deltastep_gpu::delta::MAX_BATCH;
-use deltastep_gpu::op::Batch;
-use deltastep_gpu::ptx::Module;
+use deltastep_gpu::op::{Batch, MAX_SHARED_LEN};
+use deltastep_gpu::ops::Entry;
+use deltastep_gpu::program;
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Kernel;
 
 use super::cpu::{self, CpuArena, CpuLauncher};
-use super::{Executor, Plan, Region, plan};
+use super::{Executor, Flight, Places, Plan, Region, plan};
 use crate::Error;
 #[cfg(feature = "cuda")]
-use crate::{Stream, cuda::GpuLauncher};
+use crate::{Stream, cuda::GpuLauncher, cuda::Standing, recording::Note};
 
 /// Where the allocations start, as a kernel addresses them.
 #[derive(Clone, Copy)]
@@ -33,22 +34,47 @@ pub(crate) struct Exchange {
     pub timed: bool,
 }
 
-impl Exchange {
-    pub fn new(plan: &Plan, last_input: Region, last_output: Region, timed: bool) -> Self {
-        let inputs = plan.inputs.part(0, last_input.end() - plan.inputs.offset);
-        Self { inputs, results: Region::first(last_output.end()), timed }
-    }
-}
-
 /// An entry point to look for, and the largest blocks that will run it.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the CPU calls kernels directly"))]
 pub(crate) struct EntryPoint {
-    pub module: &'static Module,
+    #[cfg(feature = "cuda")]
+    pub module: &'static deltastep_ptx::Module,
     pub name: &'static CStr,
     pub warps: u32,
     pub shared_bytes: u32,
     /// The most that any user of the entry point asks for.
     pub max_shared_bytes: u32,
+}
+
+impl EntryPoint {
+    /// The program kernel, for ops that need so many floats of shared memory.
+    pub fn program(shared_len: u32) -> Self {
+        let Entry { name, warps, .. } = program::Program::ENTRY;
+        Self {
+            #[cfg(feature = "cuda")]
+            module: &deltastep_ptx::PROGRAM,
+            name,
+            warps,
+            shared_bytes: 4 * (program::Program::SHARED_LEN + shared_len),
+            max_shared_bytes: 4 * (program::Program::SHARED_LEN + MAX_SHARED_LEN),
+        }
+    }
+
+    /// An op's own.
+    pub fn op(entry: &Entry, shared_len: u32) -> Self {
+        Self {
+            #[cfg(feature = "cuda")]
+            module: match entry.image {
+                #[cfg(feature = "grad")]
+                deltastep_gpu::ops::Image::Backward => &deltastep_ptx::GRAD,
+                _ => &deltastep_ptx::OPS,
+            },
+            name: entry.name,
+            warps: entry.warps,
+            shared_bytes: 4 * shared_len,
+            max_shared_bytes: 4 * MAX_SHARED_LEN,
+        }
+    }
 }
 
 /// An entry point that is ready to launch.
@@ -61,15 +87,25 @@ pub(crate) struct Function {
     pub can_start_early: bool,
     /// Of its image. `None` on the CPU.
     pub architecture: Option<u32>,
+    on_cpu: Option<cpu::Launch>,
 }
 
 impl Function {
-    pub const ON_CPU: Self = Self {
-        handle: 0,
-        resident_blocks: cpu::BLOCKS_PER_THREAD,
-        can_start_early: false,
-        architecture: None,
-    };
+    /// In the place of one that is not needed.
+    pub const NONE: Self = Self::on_gpu(0, cpu::BLOCKS_PER_THREAD, false, None);
+
+    pub const fn on_gpu(
+        handle: usize,
+        resident_blocks: u32,
+        can_start_early: bool,
+        architecture: Option<u32>,
+    ) -> Self {
+        Self { handle, resident_blocks, can_start_early, architecture, on_cpu: None }
+    }
+
+    pub const fn is_loaded(&self) -> bool {
+        self.handle != 0 || self.on_cpu.is_some()
+    }
 }
 
 /// The blocks of one launch.
@@ -100,6 +136,8 @@ pub(crate) struct Launcher<'l> {
     /// The SMs that the step may use.
     pub sms: u32,
     pub sm_limit: Option<u32>,
+    /// Whether a launch has been made.
+    has_launched: bool,
     device: Target<'l>,
 }
 
@@ -107,6 +145,9 @@ enum Target<'l> {
     Cpu(CpuLauncher<'l>),
     #[cfg(feature = "cuda")]
     Gpu(GpuLauncher<'l>),
+    /// The one launch of the program kernel is kept, and not made.
+    #[cfg(feature = "cuda")]
+    Resident(Function, &'l mut Option<Standing>),
 }
 
 impl Launcher<'_> {
@@ -115,7 +156,7 @@ impl Launcher<'_> {
         let at_once = match &self.device {
             Target::Cpu(cpu) => function.resident_blocks * cpu.team.size(),
             #[cfg(feature = "cuda")]
-            Target::Gpu(_) => function.resident_blocks,
+            _ => function.resident_blocks,
         };
         self.sm_limit.unwrap_or(at_once).min(plan::MAX_BLOCKS)
     }
@@ -135,40 +176,86 @@ impl Launcher<'_> {
         if self.uses_mailbox() || self.sm_limit.is_some() { Start::InOrder } else { Start::Early }
     }
 
+    /// The program kernel, if the step must be one launch of it that can stay resident.
+    pub fn resident(&self) -> Option<Function> {
+        #[cfg(feature = "cuda")]
+        if let Target::Resident(function, _) = self.device {
+            return Some(function);
+        }
+        None
+    }
+
     /// # Safety
     ///
     /// `function` is `kernel`. Every view in `params` is a piece of the plan, or else stays valid
     /// until the launch has run.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-    pub unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
+    pub unsafe fn launch<K: Kernel>(
         &mut self,
         kernel: &K,
         function: &Function,
         grid: Grid,
         params: &K::Params,
     ) -> Result<(), Error> {
+        let (kernel, params) = (core::ptr::from_ref(kernel), core::ptr::from_ref(params));
         // SAFETY: the caller's contract.
         unsafe {
-            match &mut self.device {
-                Target::Cpu(cpu) => cpu.launch(kernel, grid, params),
+            match (&mut self.device, function.on_cpu) {
+                (Target::Cpu(cpu), Some(launch)) => launch(cpu, kernel.cast(), grid, params.cast()),
                 #[cfg(feature = "cuda")]
-                Target::Gpu(gpu) => {
-                    gpu.launch(function, grid, core::ptr::from_ref(params).cast())?
+                (Target::Gpu(gpu), None) => gpu.launch(function, grid, params.cast())?,
+                _ => {
+                    return Err(Error::Unsupported {
+                        what: "this launch",
+                        why: "its kernel is not loaded",
+                    });
                 }
             }
         }
+        self.has_launched = true;
         Ok(())
+    }
+
+    /// Launches the program kernel, or keeps it to be resident.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::launch`].
+    pub unsafe fn walk(
+        &mut self,
+        function: &Function,
+        grid: Grid,
+        params: &program::Params,
+    ) -> Result<(), Error> {
+        #[cfg(feature = "cuda")]
+        if let Target::Resident(_, kept) = &mut self.device {
+            let grid = Grid { start: Start::Together, ..grid };
+            **kept = Some(Standing { function: *function, grid, params: *params });
+            return Ok(());
+        }
+        // SAFETY: the caller's contract.
+        unsafe { self.launch(&program::Program, function, grid, params) }
     }
 }
 
 impl Executor<'_> {
+    /// An entry point of kernel `K`.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-    pub fn function(&self, entry: &EntryPoint) -> Result<Function, Error> {
+    pub fn function<K: Kernel<Params: Sync> + Sync>(
+        &self,
+        entry: &EntryPoint,
+    ) -> Result<Function, Error> {
         #[cfg(feature = "cuda")]
         if let Some(gpu) = self.gpu() {
             return gpu.function(entry);
         }
-        Ok(Function::ON_CPU)
+        Ok(Function { on_cpu: Some(cpu::launch::<K>), ..Function::NONE })
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        return self.session.is_some();
+        #[cfg(not(feature = "cuda"))]
+        false
     }
 
     fn sms(&self) -> u32 {
@@ -178,32 +265,51 @@ impl Executor<'_> {
         self.sm_limit.unwrap_or(all)
     }
 
-    /// Has `launch` start a step of a checked batch through the mailbox, and waits for it. `launch`
-    /// gives the number of blocks in its last launch.
+    /// Has `launch` start the flight. The CPU also ends it.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-    pub fn run(
+    pub(super) fn start(
         &mut self,
-        exchange: Exchange,
-        slots: &[usize],
-        tokens: usize,
-        launch: impl FnOnce(&mut Launcher<'_>) -> Result<u32, Error>,
+        timed: bool,
+        launch: impl FnOnce(&mut Launcher<'_>, &Places) -> Result<u32, Error>,
     ) -> Result<(), Error> {
-        self.sequence += 1;
-        let (plan, sequence, sms, sm_limit) =
-            (&self.plan, self.sequence, self.sms(), self.sm_limit);
+        let (plan, sms, sm_limit, mut has_launched) =
+            (&self.plan, self.sms(), self.sm_limit, false);
+        let &Flight { sequence, ref slots, tokens, form, ref places, .. } = &self.flight;
         let start = |addresses: Addresses, device: Target<'_>| {
-            let batch =
-                batch(plan, addresses, slots, tokens, plan.report(addresses.mailbox, sequence));
-            launch(&mut Launcher { addresses, batch, sms, sm_limit, device })
+            let report = plan.report(addresses.mailbox, sequence);
+            let batch = batch(plan, addresses, slots.iter().copied(), tokens, report);
+            let mut launcher = Launcher { addresses, batch, sms, sm_limit, has_launched, device };
+            let blocks = launch(&mut launcher, places);
+            has_launched = launcher.has_launched;
+            blocks
         };
         #[cfg(feature = "cuda")]
         if let Some(session) = &mut self.session {
             let addresses = session.addresses();
-            return session.run(exchange, sequence, |gpu| start(addresses, Target::Gpu(gpu)));
+            if let Some(function) = session.resident.function().filter(|_| !timed) {
+                if !session.resident.suits(form, slots) {
+                    let keep = |kept: &mut _| start(addresses, Target::Resident(function, kept));
+                    session.resident.replace(form, keep)?;
+                }
+                return session.ring(sequence, slots.first().copied().unwrap_or(0));
+            }
+            let launch = |gpu: GpuLauncher<'_>| start(addresses, Target::Gpu(gpu));
+            let started = session.start(places.exchange(plan, timed), sequence, launch);
+            self.interruption = started.err().filter(|_| has_launched);
+            return started;
         }
         let (addresses, cpu) =
             CpuArena::new(&mut self.arena, plan).launcher(*self.threads, sequence);
         start(addresses, Target::Cpu(cpu)).map(drop)
+    }
+
+    /// Checks that a batch can be enqueued, and gives the address of the device memory. Mending
+    /// needs copies, which have no place in a capture.
+    #[cfg(feature = "cuda")]
+    pub fn begin_enqueue(&mut self, slots: &[usize]) -> Result<u64, Error> {
+        self.interruption.map_or(Ok(()), Err)?;
+        self.check_batch(slots)?;
+        Ok(self.session.as_ref().ok_or(Error::NeedsGpu)?.addresses().memory)
     }
 
     /// Has `launch` put a step of a checked batch on the caller's stream.
@@ -215,17 +321,34 @@ impl Executor<'_> {
         tokens: usize,
         launch: impl FnOnce(&mut Launcher<'_>) -> Result<u32, Error>,
     ) -> Result<(), Error> {
-        let sms = self.sms();
+        self.settle()?;
+        for &slot in slots {
+            self.supersede(slot);
+            // Its inputs never pass the host.
+            self.note(slot, Note::Replaced);
+        }
+        let (sms, mut has_launched) = (self.sms(), false);
         let session = self.session.as_mut().ok_or(Error::NeedsGpu)?;
         let (addresses, sm_limit) = (session.addresses(), self.sm_limit);
+        let slots = slots.iter().map(|&slot| slot as u16);
         let batch = batch(&self.plan, addresses, slots, tokens, Report::NONE);
-        session.enqueue(stream, |gpu| {
-            launch(&mut Launcher { addresses, batch, sms, sm_limit, device: Target::Gpu(gpu) })
-        })
+        let enqueued = session.enqueue(stream, |gpu| {
+            let device = Target::Gpu(gpu);
+            let mut launcher = Launcher { addresses, batch, sms, sm_limit, has_launched, device };
+            launch(&mut launcher).inspect_err(|_| has_launched = launcher.has_launched)
+        });
+        self.interruption = enqueued.err().filter(|_| has_launched);
+        enqueued
     }
 }
 
-fn batch(plan: &Plan, at: Addresses, slots: &[usize], tokens: usize, report: Report) -> Batch {
+fn batch(
+    plan: &Plan,
+    at: Addresses,
+    slots: impl ExactSizeIterator<Item = u16>,
+    tokens: usize,
+    report: Report,
+) -> Batch {
     let mut batch = Batch {
         sequences: slots.len() as u32,
         tokens: tokens as u32,
@@ -234,6 +357,6 @@ fn batch(plan: &Plan, at: Addresses, slots: &[usize], tokens: usize, report: Rep
         report,
         slots: [0; MAX_BATCH],
     };
-    batch.slots.iter_mut().zip(slots).for_each(|(entry, &slot)| *entry = slot as u16);
+    batch.slots.iter_mut().zip(slots).for_each(|(entry, slot)| *entry = slot);
     batch
 }

@@ -1,13 +1,16 @@
 //! The one path to the hardware.
 //!
 //! An op or a program sees the same things on either device: device memory, which it reaches in
-//! pieces; a mailbox, which both sides can address; slots; and a launcher for its kernels.
+//! pieces; a mailbox, which both sides can address; slots; and a launcher for its kernels. A step
+//! through the mailbox is a `flight`, which the executor follows from its start to its results.
 
 mod capacity;
 mod copies;
 mod cpu;
+mod flight;
 #[allow(unsafe_code)]
 mod launch;
+mod places;
 mod plan;
 mod slots;
 mod threads;
@@ -16,16 +19,23 @@ use core::panic::AssertUnwindSafe;
 
 pub use capacity::Capacity;
 pub(crate) use copies::Pieces;
+pub(crate) use flight::{Flight, Request};
 pub(crate) use launch::{Addresses, EntryPoint, Exchange, Function, Grid, Launcher, Start};
+pub(crate) use places::{Output, Place, Places};
 pub use plan::Footprint;
-pub(crate) use plan::{ALIGN, Needs, Plan, Region, saturate};
+pub(crate) use plan::{ALIGN, Needs, Plan, Region, STAGING_BYTES, saturate};
 pub use slots::SlotStatus;
 pub use threads::Threads;
 
 #[cfg(feature = "cuda")]
 use crate::cuda::{Gpu, Session};
-use crate::{Device, Error, Memory};
+use crate::recording::Recorder;
+use crate::state::Fingerprint;
+use crate::{Device, Error, Identity, Memory};
 use cpu::CpuArena;
+
+/// As long as a Jetson's own watchdog.
+const DEFAULT_TIMEOUT_US: u64 = 5_000_000;
 
 /// An op's or a program's memory on a device.
 pub(crate) struct Executor<'a> {
@@ -36,11 +46,15 @@ pub(crate) struct Executor<'a> {
     pub arena: Memory<'a>,
     /// Nothing here relies on their state, so a panic cannot leave it broken for us.
     pub threads: AssertUnwindSafe<Option<&'a dyn Threads>>,
+    /// What its snapshots and recordings belong to.
+    pub identity: Identity,
+    pub recorder: Option<Recorder<'a>>,
+    /// For a step that is waited for at once.
+    pub timeout_us: u64,
+    pub flight: Flight,
     sm_limit: Option<u32>,
-    /// Steps through the mailbox so far.
-    sequence: u64,
-    /// The slots that failed in the last of them.
-    failed: heapless::Vec<u16, { Capacity::MAX_BATCH }>,
+    /// What cut a step short after one of its launches, until the ledgers have been mended.
+    interruption: Option<Error>,
 }
 
 impl<'a> Executor<'a> {
@@ -60,11 +74,14 @@ impl<'a> Executor<'a> {
             plan,
             arena,
             threads: AssertUnwindSafe(None),
+            identity: Fingerprint::default().identity(),
+            recorder: None,
+            timeout_us: DEFAULT_TIMEOUT_US,
+            flight: Flight::default(),
             sm_limit: None,
-            sequence: 0,
-            failed: heapless::Vec::new(),
+            interruption: None,
         };
-        executor.arena[plan.marks.range()].fill(0);
+        plan.marks.of_mut(&mut executor.arena).fill(0);
         executor.mailbox()?.fill(0);
         Ok(executor)
     }
@@ -83,6 +100,15 @@ impl<'a> Executor<'a> {
         Ok(CpuArena::new(&mut self.arena, &self.plan).mailbox())
     }
 
+    /// A part of the mailbox's inputs, which may be read while a step runs.
+    pub fn inputs(&mut self, region: Region) -> &[u8] {
+        #[cfg(feature = "cuda")]
+        if let Some(session) = &self.session {
+            return session.inputs(region);
+        }
+        region.of(CpuArena::new(&mut self.arena, &self.plan).mailbox())
+    }
+
     pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
         let max = plan::MAX_BLOCKS as usize;
         #[cfg(feature = "cuda")]
@@ -91,13 +117,41 @@ impl<'a> Executor<'a> {
             Error::check_range("the limit on SMs", limit, 1, max)?;
         }
         self.sm_limit = limit.map(|limit| limit as u32);
+        self.outdate_launches();
         Ok(())
     }
 
-    #[cfg(feature = "cuda")]
-    pub fn set_timeout_us(&mut self, timeout_us: u64) {
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn set_priority(&mut self, priority: u8) -> Result<(), Error> {
+        self.settle()?;
+        #[cfg(feature = "cuda")]
         if let Some(session) = &mut self.session {
-            session.timeout_us = timeout_us;
+            session.set_priority(priority)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_resident(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if let Some(session) = &self.session {
+            return session.resident.function().is_some();
+        }
+        false
+    }
+
+    pub fn resident_launches(&self) -> u64 {
+        #[cfg(feature = "cuda")]
+        if let Some(session) = &self.session {
+            return session.resident.launches;
+        }
+        0
+    }
+
+    /// For when a setting has changed that a resident kernel was launched with.
+    pub fn outdate_launches(&mut self) {
+        #[cfg(feature = "cuda")]
+        if let Some(session) = &mut self.session {
+            session.resident.outdate();
         }
     }
 }

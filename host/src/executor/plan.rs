@@ -5,10 +5,12 @@
 use core::ops::Range;
 
 use deltastep_gpu::commit::Ledger;
+use deltastep_gpu::program::Vigil;
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Span;
 
 use super::Capacity;
+use crate::{bytes, recording};
 
 /// Every piece starts on a cache line of the GPU.
 pub(crate) const ALIGN: u64 = 128;
@@ -41,10 +43,21 @@ pub struct Footprint {
     pub scratch_bytes: u64,
     /// The part of `device_bytes` that holds the attention caches of all slots.
     pub cache_bytes: u64,
+    /// The largest snapshot of a slot.
+    pub snapshot_bytes: usize,
+    pub(crate) recording: recording::Sizes,
+}
+
+impl Footprint {
+    /// The memory in which a flight recorder always has at least the last `steps` calls of a slot,
+    /// and at most about twice as many.
+    pub const fn recording_bytes(&self, steps: usize) -> usize {
+        saturate(self.recording.total_bytes(steps as u64))
+    }
 }
 
 /// A piece of an allocation.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Region {
     pub offset: u64,
     pub bytes: u64,
@@ -74,8 +87,17 @@ impl Region {
         Self { offset: self.offset + start, bytes }
     }
 
-    /// For indexing an allocation that exists, and so fits in a `usize`.
-    pub const fn range(self) -> Range<usize> {
+    /// This piece of an allocation.
+    pub fn of(self, allocation: &[u8]) -> &[u8] {
+        bytes::part(allocation, self.range())
+    }
+
+    pub fn of_mut(self, allocation: &mut [u8]) -> &mut [u8] {
+        bytes::part_mut(allocation, self.range())
+    }
+
+    /// The allocation exists, and so fits in a `usize`.
+    const fn range(self) -> Range<usize> {
         self.offset as usize..self.end() as usize
     }
 
@@ -99,8 +121,7 @@ pub(crate) struct Needs {
     /// Of all outputs, likewise.
     pub output_bytes: u64,
     pub max_blocks: u64,
-    /// Words in which the device reports a failure.
-    pub failure_words: u64,
+    pub recording: recording::Sizes,
     /// For one block on the CPU executor.
     pub workspace_bytes: u64,
     /// What it keeps in the arena on any device.
@@ -112,9 +133,12 @@ pub(crate) struct Needs {
 pub(crate) struct Plan {
     pub capacity: Capacity,
     pub bank_bytes: u64,
+    pub recording: recording::Sizes,
 
     // Device memory.
     pub ledgers: Region,
+    /// A resident kernel's own words.
+    pub vigil: Region,
     pub weights: Region,
     pub banks: Region,
     pub scratch: Region,
@@ -124,6 +148,7 @@ pub(crate) struct Plan {
 
     // The mailbox. What the device writes comes first, so that one copy can fetch it.
     pub receipts: Region,
+    /// A word for each row, and one for a barrier that did not open.
     pub failures: Region,
     pub output: Region,
     pub inputs: Region,
@@ -146,8 +171,9 @@ impl Plan {
     pub const fn new(needs: &Needs, capacity: Capacity) -> Self {
         let slots = capacity.slots as u64;
         let ledgers = Region::first(slots * Self::LEDGER_BYTES);
-        let weights = ledgers.then(needs.weights_bytes);
-        let banks = weights.then(slots * 2 * needs.bank_bytes);
+        let vigil = ledgers.then(8 * Vigil::DEVICE_WORDS);
+        let weights = vigil.then(needs.weights_bytes);
+        let banks = weights.then((slots + capacity.all_slots() as u64) * needs.bank_bytes);
         let scratch = banks.then(needs.scratch_bytes);
         let extra = scratch.then(needs.extra_bytes);
         let caches = extra.then(needs.cache_bytes);
@@ -155,7 +181,7 @@ impl Plan {
         let blocks =
             if needs.max_blocks < MAX_BLOCKS as u64 { needs.max_blocks } else { MAX_BLOCKS as u64 };
         let receipts = Region::first(8 * blocks);
-        let failures = receipts.then(8 * needs.failure_words);
+        let failures = receipts.then(8 * (capacity.batch as u64 + 1));
         let output = failures.then(needs.output_bytes);
         let inputs = output.then(needs.input_bytes);
 
@@ -167,7 +193,9 @@ impl Plan {
         Self {
             capacity,
             bank_bytes: needs.bank_bytes,
+            recording: needs.recording,
             ledgers,
+            vigil,
             weights,
             banks,
             scratch,
@@ -200,16 +228,32 @@ impl Plan {
         self.inputs.then(STAGING_BYTES)
     }
 
+    /// The host's word for a resident kernel.
+    pub const fn doorbell(&self) -> Region {
+        self.staging().then(8)
+    }
+
+    /// That kernel's word for the host.
+    pub const fn farewell(&self) -> Region {
+        self.doorbell().then(8)
+    }
+
+    pub const fn pinned_bytes(&self) -> u64 {
+        self.farewell().end()
+    }
+
     pub const fn footprint(&self) -> Footprint {
         Footprint {
             host_bytes: saturate(self.host_bytes()),
             cuda_host_bytes: saturate(self.cuda_host_bytes()),
             device_bytes: self.caches.end(),
-            pinned_bytes: saturate(self.staging().end()),
+            pinned_bytes: saturate(self.pinned_bytes()),
             state_bytes: self.banks.bytes,
             weights_bytes: self.weights.bytes,
             scratch_bytes: self.scratch.bytes,
             cache_bytes: self.caches.bytes,
+            snapshot_bytes: saturate(self.recording.snapshot_bytes),
+            recording: self.recording,
         }
     }
 

@@ -1,7 +1,8 @@
 //! Stepping a language model.
 
+use crate::control::Stepper;
 use crate::program::Input;
-use crate::{Error, Model, ModelOptions, Sampling, Tensor, TensorMut};
+use crate::{Deadline, Error, Model, Program, Sampling, Tensor, TensorMut};
 
 /// What a language model reads in one call: `[slots, tokens]` ids, or their embeddings.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +109,12 @@ impl<'r> Results<'r> {
 
 /// The tensors of the ports that a program has, out of all that it might have.
 fn present<T, const N: usize>(ports: [(bool, T); N]) -> heapless::Vec<T, N> {
-    ports.into_iter().filter_map(|(exists, tensor)| exists.then_some(tensor)).collect()
+    let mut all = heapless::Vec::new();
+    for (_, tensor) in ports.into_iter().filter(|port| port.0) {
+        // There is room for all.
+        let _ = all.push(tensor);
+    }
+    all
 }
 
 impl Model<'_> {
@@ -133,7 +139,7 @@ impl Model<'_> {
     /// - [`Error::TokenOutOfRange`], or [`Error::NotInModel`] for a policy and for what the options
     ///   left out, or [`Error::Setting`] for a [`Sampling`]: nothing has run.
     /// - [`Error::CacheFull`]: the slot keeps its state. Reset it, or feed it fewer tokens.
-    /// - The others of [`Program::step_batch`](crate::Program::step_batch).
+    /// - The others of [`Program::step_batch`].
     pub fn decode_batch(
         &mut self,
         slots: &[usize],
@@ -141,11 +147,82 @@ impl Model<'_> {
         feed: Feed<'_>,
         results: Results<'_>,
     ) -> Result<(), Error> {
-        self.program.forget_failures();
-        let not_language =
-            Error::NotInModel { what: "tokens", remedy: "it is a policy, so use `step`" };
-        let (vocabulary, has) = (self.vocabulary.ok_or(not_language)?, self.options);
-        check_options(has, &feed, &results)?;
+        let outputs = self.outputs(results);
+        self.feed(slots, tokens, feed, |program, inputs| {
+            program.round_trip(slots, tokens, inputs, &mut outputs?, false)
+        })
+    }
+
+    /// Starts the step of [`Self::decode_batch`], and returns while a GPU works. See
+    /// [`Program::submit`].
+    ///
+    /// # Errors
+    ///
+    /// Those with which [`Self::decode_batch`] refuses its arguments, or [`Error::Busy`].
+    pub fn submit_decode(
+        &mut self,
+        slots: &[usize],
+        tokens: usize,
+        feed: Feed<'_>,
+    ) -> Result<(), Error> {
+        self.feed(slots, tokens, feed, |program, inputs| {
+            program.submit_inputs(slots, tokens, inputs)
+        })
+    }
+
+    /// Writes its results and gives `true`, if it has ended.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Program::poll`], and [`Error::NotInModel`] for what the options left out.
+    pub fn poll_decode(&mut self, results: Results<'_>) -> Result<bool, Error> {
+        let mut outputs = self.outputs(results)?;
+        let (executor, parts) = self.program.core();
+        executor.poll(parts, &mut outputs)
+    }
+
+    /// Polls until then, or until `deadline` has passed.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Self::poll_decode`], or [`Error::Late`]: the step goes on, and stays submitted.
+    pub fn wait_decode(&mut self, deadline: Deadline, results: Results<'_>) -> Result<(), Error> {
+        let mut outputs = self.outputs(results)?;
+        let (executor, parts) = self.program.core();
+        executor.wait(parts, deadline, &mut outputs)
+    }
+
+    /// What the program has to write, in the order in which `build::tokens` declares it.
+    fn outputs<'r>(
+        &self,
+        results: Results<'r>,
+    ) -> Result<heapless::Vec<Option<TensorMut<'r>>, 3>, Error> {
+        let (has, Results { hidden, logits, tokens }) = (self.options, results);
+        self.vocabulary.ok_or(NOT_LANGUAGE)?;
+        check_options([
+            (hidden.is_some(), has.hidden, "output of the hidden state", "make it `with_hidden`"),
+            (logits.is_some(), has.logits, "output of logits", "make it `with_logits`"),
+            (tokens.is_some(), has.sampling, "sampler", "make it `with_sampling`"),
+        ])?;
+        Ok(present([(has.hidden, hidden), (has.logits, logits), (has.sampling, tokens)]))
+    }
+
+    /// Checks a feed, and has `step` give the program its inputs.
+    fn feed(
+        &mut self,
+        slots: &[usize],
+        tokens: usize,
+        feed: Feed<'_>,
+        step: impl FnOnce(&mut Program<'_>, &[Input<'_>]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.program.core().0.flight.forget_failures();
+        let (vocabulary, has) = (self.vocabulary.ok_or(NOT_LANGUAGE)?, self.options);
+        let is_embedded = matches!(feed.rows, Rows::Embeddings(_));
+        check_options([
+            (is_embedded, has.embeddings, "input of embeddings", "make it `with_embeddings`"),
+            (feed.samplings.is_some(), has.sampling, "sampler", "make it `with_sampling`"),
+            (feed.mask.is_some(), has.mask, "input of a mask", "make it `with_mask`"),
+        ])?;
 
         let zeros = Input::Filled(&|words| words.fill([0; 4]));
         let [ids, is_token, embeddings] = match feed.rows {
@@ -160,7 +237,7 @@ impl Model<'_> {
         };
         let samplings = feed.checked_samplings(slots.len())?;
         let settings = |words: &mut [[u8; 4]]| {
-            let sequences = words.chunks_mut(tokens * Sampling::WORDS);
+            let sequences = words.chunks_mut((tokens * Sampling::WORDS).max(1));
             for (sequence, sampling) in sequences.zip(samplings.iter().cycle()) {
                 let own = sampling.words().unwrap_or_default().map(u32::to_ne_bytes);
                 sequence.as_chunks_mut().0.fill(own);
@@ -176,33 +253,17 @@ impl Model<'_> {
             (has.sampling, Input::Filled(&settings)),
             (has.mask, feed.mask.map_or(any_token, |mask| Input::Given(mask.into()))),
         ]);
-        let mut outputs = present([
-            (has.hidden, results.hidden),
-            (has.logits, results.logits),
-            (has.sampling, results.tokens),
-        ]);
-        self.program.round_trip(slots, tokens, &inputs, &mut outputs, false)
+        step(&mut self.program, &inputs)
     }
 }
 
-/// Checks that a call uses nothing that the options left out.
-fn check_options(has: ModelOptions, feed: &Feed<'_>, results: &Results<'_>) -> Result<(), Error> {
-    let is_embedded = matches!(feed.rows, Rows::Embeddings(_));
-    let samples = feed.samplings.is_some() || results.tokens.is_some();
-    [
-        (is_embedded, has.embeddings, "input of embeddings", "make it `with_embeddings`"),
-        (
-            results.hidden.is_some(),
-            has.hidden,
-            "output of the hidden state",
-            "make it `with_hidden`",
-        ),
-        (results.logits.is_some(), has.logits, "output of logits", "make it `with_logits`"),
-        (samples, has.sampling, "sampler", "make it `with_sampling`"),
-        (feed.mask.is_some(), has.mask, "input of a mask", "make it `with_mask`"),
-    ]
-    .into_iter()
-    .try_for_each(|(is_used, exists, what, remedy)| {
+const NOT_LANGUAGE: Error =
+    Error::NotInModel { what: "tokens", remedy: "it is a policy, so use `step`" };
+
+/// Checks that a call uses nothing that the options left out. For each thing: whether it is used,
+/// whether it exists, its name and the remedy.
+fn check_options(things: [(bool, bool, &'static str, &'static str); 3]) -> Result<(), Error> {
+    things.into_iter().try_for_each(|(is_used, exists, what, remedy)| {
         Error::check_in_model(exists || !is_used, what, remedy)
     })
 }

@@ -23,7 +23,10 @@ pub use image::{Image, Port};
 pub use options::ModelOptions;
 pub use rollout::RolloutCheck;
 
-use crate::{Cache, Device, Error, Memory, Program, SlotStatus, Tensor, TensorMut};
+use crate::control::{Stepper, common_calls};
+use crate::{
+    Cache, Deadline, Device, Error, Memory, Origin, Program, SlotStatus, Tensor, TensorMut,
+};
 use room::Room;
 
 /// An image of any reader, so that set-up is compiled once.
@@ -103,8 +106,9 @@ impl<'a> Model<'a> {
         });
         let (mut program, cache) = made?;
         program.hold(memory);
+        program.set_identity(source.identity());
         let vocabulary = source.embedding().map(|embedding| embedding.vocabulary as usize);
-        let options = options.completed();
+        let options = if vocabulary.is_some() { options.completed() } else { options };
         Ok(Self { program, identity: source.identity(), options, vocabulary, cache })
     }
 
@@ -135,10 +139,54 @@ impl<'a> Model<'a> {
         inputs: &[Tensor<'_>],
         outputs: &mut [TensorMut<'_>],
     ) -> Result<(), Error> {
-        let remedy = "it is a language model, so use `decode`";
-        Error::check_in_model(self.vocabulary.is_none(), "inputs of floats", remedy)?;
-        self.program.step_batch(slots, tokens, inputs, outputs)
+        self.policy()?.step_batch(slots, tokens, inputs, outputs)
     }
+
+    /// Starts a policy's step, and returns while a GPU works. See [`Program::submit`].
+    ///
+    /// # Errors
+    ///
+    /// Those of that, and [`Error::NotInModel`] for a language model.
+    pub fn submit(
+        &mut self,
+        slots: &[usize],
+        tokens: usize,
+        inputs: &[Tensor<'_>],
+    ) -> Result<(), Error> {
+        self.policy()?.submit(slots, tokens, inputs)
+    }
+
+    /// Writes its outputs and gives `true`, if it has ended. See [`Program::poll`].
+    ///
+    /// # Errors
+    ///
+    /// Those of that, and [`Error::NotInModel`] for a language model.
+    pub fn poll(&mut self, outputs: &mut [TensorMut<'_>]) -> Result<bool, Error> {
+        self.policy()?.poll(outputs)
+    }
+
+    /// Polls until then, or until `deadline` has passed. See [`Program::wait`].
+    ///
+    /// # Errors
+    ///
+    /// Those of that, and [`Error::NotInModel`] for a language model.
+    pub fn wait(&mut self, deadline: Deadline, outputs: &mut [TensorMut<'_>]) -> Result<(), Error> {
+        self.policy()?.wait(deadline, outputs)
+    }
+
+    /// Starts a flight recorder for a slot. See [`Program::record`]. With the image, `deltastep replay`
+    /// runs the recording.
+    ///
+    /// # Errors
+    ///
+    /// Those of that.
+    pub fn record(&mut self, slot: usize, memory: impl Into<Memory<'a>>) -> Result<(), Error> {
+        let origin = Origin::Model { options: self.options };
+        let (executor, parts) = self.program.core();
+        executor.record(parts, &origin, slot, memory.into())
+    }
+
+    common_calls!(program);
 
     /// Starts a new sequence in a slot. See [`Program::reset`].
     ///
@@ -187,6 +235,12 @@ impl<'a> Model<'a> {
     /// that order.
     pub fn program(&mut self) -> &mut Program<'a> {
         &mut self.program
+    }
+
+    fn policy(&mut self) -> Result<&mut Program<'a>, Error> {
+        let remedy = "it is a language model, so use `decode`";
+        Error::check_in_model(self.vocabulary.is_none(), "inputs of floats", remedy)?;
+        Ok(&mut self.program)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a model has room for, takes and gives.
 
-use crate::{Capacity, Error};
+use crate::{Builder, Capacity, Dtype, Error};
 
 /// The choices that are fixed when a [`Model`](crate::Model) is made.
 ///
@@ -15,6 +15,8 @@ pub struct ModelOptions {
     pub(super) logits: bool,
     pub(super) sampling: bool,
     pub(super) mask: bool,
+    /// Two bits for each input of a policy: zero for the image's type, or else one more than a type's code.
+    input_types: u64,
 }
 
 impl ModelOptions {
@@ -28,6 +30,7 @@ impl ModelOptions {
             logits: false,
             sampling: false,
             mask: false,
+            input_types: 0,
         }
     }
 
@@ -71,6 +74,60 @@ impl ModelOptions {
         Self { mask: true, ..self.with_sampling() }
     }
 
+    /// Makes a policy take its input number `input`, from 0, as `dtype`: such as f16 features that an
+    /// encoder has left on the GPU. Any other number than an input's, or a type that is no float, is
+    /// ignored.
+    #[must_use]
+    pub const fn with_input_type(self, input: usize, dtype: Dtype) -> Self {
+        if input >= Builder::MAX_PORTS {
+            return self;
+        }
+        let (others, own) = (self.input_types & !(3 << (2 * input)), (dtype.code() as u64 + 1) % 4);
+        Self { input_types: others | own << (2 * input), ..self }
+    }
+
+    /// Replaces its capacity.
+    #[must_use]
+    pub const fn with_capacity(self, capacity: Capacity) -> Self {
+        Self { capacity, ..self }
+    }
+
+    /// Its capacity.
+    pub const fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    /// The type that was chosen for an input, if any.
+    pub(super) fn input_type(&self, input: usize) -> Option<Dtype> {
+        let bits = self.input_types.checked_shr(2 * input as u32)? as u32 & 3;
+        bits.checked_sub(1).map(Dtype::float_of)
+    }
+
+    pub(crate) const WORDS: usize = 4;
+
+    /// All but the capacity, for a recording.
+    pub(crate) fn words(&self) -> [u32; Self::WORDS] {
+        let flags = [self.embeddings, self.hidden, self.logits, self.sampling, self.mask];
+        let flags = flags.into_iter().rfold(0, |bits, flag| bits << 1 | u32::from(flag));
+        [
+            flags,
+            self.context.unwrap_or(0) as u32,
+            self.input_types as u32,
+            (self.input_types >> 32) as u32,
+        ]
+    }
+
+    pub(crate) fn from_words(
+        [flags, context, low, high]: [u32; Self::WORDS],
+        capacity: Capacity,
+    ) -> Self {
+        let [embeddings, hidden, logits, sampling, mask] =
+            core::array::from_fn(|bit| flags >> bit & 1 == 1);
+        let (context, input_types) =
+            ((context > 0).then_some(context as usize), u64::from(high) << 32 | u64::from(low));
+        Self { capacity, context, embeddings, hidden, logits, sampling, mask, input_types }
+    }
+
     /// With the result that a language model gives by default.
     pub(super) const fn completed(self) -> Self {
         if self.hidden || self.sampling { self } else { self.with_logits() }
@@ -78,8 +135,9 @@ impl ModelOptions {
 
     /// Refuses what only a language model can do.
     pub(super) fn check_for_policy(self) -> Result<(), Error> {
-        let is_plain = self == Self { context: self.context, ..Self::new(self.capacity) };
-        let remedy = "it is a policy, whose options are its capacity and context";
+        let Self { capacity, context, input_types, .. } = self;
+        let is_plain = self == Self { context, input_types, ..Self::new(capacity) };
+        let remedy = "it is a policy, whose options are its capacity, its context and the types of its inputs";
         Error::check_in_model(is_plain, "tokens", remedy)
     }
 }

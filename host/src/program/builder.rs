@@ -14,6 +14,15 @@ use super::{
 use crate::executor::Region;
 use crate::{Capacity, DeltaShape, Dtype, Error};
 
+// The kinds of declaration, for a stamp.
+const BUFFER: usize = 0;
+const VECTOR: usize = 1;
+const TAPS: usize = 2;
+const MATRIX: usize = 3;
+const STEP: usize = 4;
+const STATE: usize = 5;
+const CACHE: usize = 6;
+
 /// Describes a [`Program`](crate::Program): its buffers, weights and states, and its ops in order.
 ///
 /// It holds shapes and no data, and every method is a `const fn`. So the function that builds a
@@ -127,6 +136,11 @@ impl<'n> Builder<'n> {
         self.rows("scratch", Role::Scratch, width, dtype, false)
     }
 
+    /// Scratch of f32 within an op, which a mistake is blamed on.
+    pub(super) const fn own_scratch(&mut self, op: &'static str, width: usize) -> Buffer {
+        self.rows(op, Role::Scratch, width, Dtype::F32, false)
+    }
+
     /// The program's next input, of `u32`.
     pub const fn index_input(&mut self, name: &'static str, width: usize) -> Indices {
         Indices(self.rows(name, Role::Input(self.ports as u8), width, Dtype::U32, false))
@@ -146,7 +160,8 @@ impl<'n> Builder<'n> {
     pub const fn vector(&mut self, name: &'static str, width: usize) -> Vector {
         self.check(name, Error::check_range("the width", width, 1, Buffer::MAX_WIDTH));
         let bytes = if self.has_failed() { 0 } else { 4 * width.next_multiple_of(4) as u64 };
-        Vector(Buffer { key: self.weights(name, width as u64, bytes, 1), start: 0, width })
+        let key = self.weights(name, [VECTOR, width, 0, 0, 0, 0], width as u64, bytes, 1);
+        Vector(Buffer { key, start: 0, width })
     }
 
     /// The `[channels, taps]` weights of a convolution.
@@ -154,7 +169,11 @@ impl<'n> Builder<'n> {
         self.check(name, StateShape::convolution(channels, taps).check());
         let bytes =
             if self.has_failed() { 0 } else { (4 * taps * channels.next_multiple_of(4)) as u64 };
-        Taps { key: self.weights(name, bytes, bytes, 1), channels, taps }
+        Taps {
+            key: self.weights(name, [TAPS, channels, taps, 0, 0, 0], bytes, bytes, 1),
+            channels,
+            taps,
+        }
     }
 
     /// The weights of a linear map.
@@ -163,21 +182,39 @@ impl<'n> Builder<'n> {
             self.fail(name, fault);
         }
         let bytes = if self.has_failed() { 0 } else { shape.bytes() };
-        Matrix { key: self.weights(name, bytes, bytes, shape.experts() as u32), shape }
+        let (bits, group, dtype) = shape.format().parts();
+        let sizes = [MATRIX, shape.outputs(), shape.inputs(), bits, group, dtype as usize];
+        Matrix { key: self.weights(name, sizes, bytes, bytes, shape.experts() as u32), shape }
     }
 
     /// The weights of a fused delta step.
     pub const fn step_weights(&mut self, name: &'static str, shape: DeltaShape) -> StepWeights {
         self.check(name, shape.check());
         let bytes = if self.has_failed() { 0 } else { 4 * shape.layout().weights_len() as u64 };
-        StepWeights { key: self.weights(name, bytes, bytes, 1), shape }
+        let sizes = [
+            STEP,
+            shape.key_heads(),
+            shape.key_dim(),
+            shape.value_dim(),
+            shape.taps(),
+            shape.decay_len(),
+        ];
+        StepWeights { key: self.weights(name, sizes, bytes, bytes, 1), shape }
     }
 
     /// A state, for exactly one op to step. A slot's states may take 8 GiB together.
     pub const fn state(&mut self, shape: StateShape) -> State {
         self.check("state", shape.check());
         let bytes = if self.has_failed() { 0 } else { 4 * shape.stored_len() };
-        State { key: self.banked("state", bytes), shape }
+        self.mix([
+            STATE,
+            shape.heads,
+            shape.depth,
+            shape.lines,
+            shape.len(),
+            shape.kind.code() as usize,
+        ]);
+        State { key: self.banked("state", bytes, Some(shape)), shape }
     }
 
     /// An attention cache, for exactly one op to append to. It takes two nodes.
@@ -187,7 +224,7 @@ impl<'n> Builder<'n> {
 
         self.check("cache", shape.check());
         let slot_bytes = if self.has_failed() { 0 } else { shape.slot_bytes() };
-        let bytes = slot_bytes.saturating_mul(self.capacity.slots as u64);
+        let bytes = slot_bytes.saturating_mul(self.capacity.all_slots() as u64);
         if bytes.saturating_add(self.caches.end()) > MAX_BYTES {
             self.fail(
                 "cache",
@@ -196,17 +233,25 @@ impl<'n> Builder<'n> {
         } else {
             self.caches = self.caches.then(bytes);
         }
-        let content = Content::Cache { capacity: shape.capacity() };
-        let entries = self.push("cache", bytes, self.caches, content);
-        Cache { entries, len: self.banked("cache", 4), shape }
+        let [first, second] = shape.parts;
+        self.mix([
+            CACHE,
+            shape.kv_heads,
+            first,
+            second,
+            shape.is_latent as usize,
+            shape.dtype() as usize,
+        ]);
+        let entries = self.push("cache", bytes, self.caches, Content::Cache(shape));
+        Cache { entries, len: self.banked("cache", 4, None), shape }
     }
 
     /// A piece of each bank.
-    const fn banked(&mut self, name: &'static str, bytes: u64) -> Key {
+    const fn banked(&mut self, name: &'static str, bytes: u64, shape: Option<StateShape>) -> Key {
         self.bank = self.bank.then(bytes);
         let len = crate::executor::saturate(self.bank.end() / 4);
         self.check(name, Error::check_range("the size of all states", len, 0, Buffer::MAX_LEN));
-        self.push(name, bytes, self.bank, Content::State { is_stepped: false })
+        self.push(name, bytes, self.bank, Content::State { shape, is_stepped: false })
     }
 
     pub(super) const fn rows(
@@ -229,6 +274,12 @@ impl<'n> Builder<'n> {
             let what = "the number of inputs and outputs";
             self.check(name, Error::check_range(what, self.ports, 1, MAX_PORTS));
         }
+        let side = match role {
+            Role::Scratch => 0,
+            Role::Input(_) => 1,
+            Role::Output(_) => 2,
+        };
+        self.mix([BUFFER, width, dtype as usize, side, is_per_slot as usize, 0]);
         let rows = Rows { role, width: width as u32, dtype, is_per_slot, life: None };
         let region = Region::first(count as u64 * rows.width as u64 * dtype.bytes() as u64);
         Buffer {
@@ -238,7 +289,23 @@ impl<'n> Builder<'n> {
         }
     }
 
-    const fn weights(&mut self, name: &'static str, size: u64, bytes: u64, parts: u32) -> Key {
+    /// Makes the stamps of later nodes depend on the kind and the sizes of the next.
+    const fn mix(&mut self, sizes: [usize; 6]) {
+        let mut index = 0;
+        while index < sizes.len() {
+            (self.stamp, index) = (hash(self.stamp, &sizes[index].to_le_bytes()), index + 1);
+        }
+    }
+
+    const fn weights(
+        &mut self,
+        name: &'static str,
+        sizes: [usize; 6],
+        size: u64,
+        bytes: u64,
+        parts: u32,
+    ) -> Key {
+        self.mix(sizes);
         self.weights = self.weights.then(bytes);
         self.push(name, size, self.weights, Content::Weights { parts, loaded: 0 })
     }

@@ -199,7 +199,7 @@ impl Draft<'_, '_> {
             return;
         }
         match &mut self.builder.nodes[key.node as usize].content {
-            Content::State { is_stepped } if !*is_stepped => *is_stepped = true,
+            Content::State { is_stepped, .. } if !*is_stepped => *is_stepped = true,
             _ => self.fail(Fault::StateUse),
         }
     }
@@ -225,7 +225,7 @@ impl Draft<'_, '_> {
             }
             number += 1;
         }
-        let op = Op { settings, stage, operands: self.operands };
+        let op = Op { settings, stage, cost: 0, operands: self.operands };
         self.builder.push(self.name, 0, Region::first(0), Content::Op(op));
         self.builder.stage.ops += 1;
         self.builder.ops += 1;

@@ -9,7 +9,9 @@ use deltastep_gpu::simt::workspace_bytes;
 use super::node::{Access, Content, Node, Role, Rows, is_written};
 use super::{Builder, Fault};
 use crate::executor::{ALIGN, Needs, Plan, Region};
-use crate::{Error, Footprint, Memory};
+use crate::recording::Sizes;
+use crate::state::snapshot::{HEADER_BYTES, SECTION_BYTES};
+use crate::{Error, Footprint, Memory, Origin};
 
 /// A program's plan, with the pieces of its extra device memory.
 #[derive(Clone, Copy)]
@@ -60,13 +62,21 @@ impl Builder<'_> {
         {
             return Err(error);
         }
-        let (mut input_bytes, mut output_bytes, mut scratch_bytes) = (0, 0, 0);
+        let (mut input_bytes, mut output_bytes) = (0, 0);
+        let mut recording = Sizes {
+            origin_bytes: Origin::MODEL_BYTES,
+            snapshot_bytes: HEADER_BYTES as u64,
+            input_bytes: 0,
+        };
         let (mut shared_len, mut register_bytes, mut index) = (0, 0, 0);
         while index < self.len {
             let Node { name, region, content, .. } = self.nodes[index];
             let bytes = region.bytes.next_multiple_of(ALIGN);
             match content {
-                Content::Buffer(Rows { role: Role::Input(_), .. }) => input_bytes += bytes,
+                Content::Buffer(Rows { role: Role::Input(_), .. }) => {
+                    input_bytes += bytes;
+                    recording.input_bytes += region.bytes / self.capacity.batch as u64;
+                }
                 Content::Buffer(Rows { role: Role::Output(_), width, .. }) => {
                     let all = Access { node: index as u32, start: 0, end: width, writes: false };
                     if !is_written(self.used(), all) {
@@ -74,13 +84,16 @@ impl Builder<'_> {
                     }
                     output_bytes += bytes;
                 }
-                Content::Buffer(Rows { role: Role::Scratch, life: Some(life), .. }) => {
-                    let place = first_gap(self.nodes.split_at(index).0, life, region.bytes);
-                    self.nodes[index].region = place;
-                    scratch_bytes = max(scratch_bytes, place.end());
-                }
-                Content::State { is_stepped: false } => {
+                Content::State { is_stepped: false, .. } => {
                     return Err(self.mistake(name, Fault::StateUse));
+                }
+                Content::State { shape: Some(shape), .. } => {
+                    recording.snapshot_bytes += SECTION_BYTES as u64 + 4 * shape.len() as u64;
+                }
+                Content::Cache(shape) => {
+                    let entry_bytes = (shape.entry_len() * shape.dtype().bytes()) as u64;
+                    recording.snapshot_bytes +=
+                        SECTION_BYTES as u64 + shape.capacity() as u64 * entry_bytes;
                 }
                 Content::Op(op) => {
                     shared_len = max(shared_len, op.settings.shared_len() as u64);
@@ -102,13 +115,13 @@ impl Builder<'_> {
         let needs = Needs {
             weights_bytes: self.weights.end(),
             bank_bytes: self.bank.end().next_multiple_of(ALIGN),
-            scratch_bytes,
+            scratch_bytes: self.place_scratch(),
             extra_bytes: inbox.end(),
             cache_bytes: self.caches.end(),
             input_bytes,
             output_bytes,
             max_blocks: MAX_SHARES as u64,
-            failure_words: self.capacity.batch as u64 + 1,
+            recording,
             workspace_bytes: workspace_bytes(shared_bytes, register_bytes as usize) as u64,
             kept_bytes: Memory::kept_bytes::<Node>(self.len) as u64,
         };
@@ -122,26 +135,60 @@ impl Builder<'_> {
         })
     }
 
+    /// Places the scratch buffers, the largest first so that small ones split no gap. Gives their end.
+    const fn place_scratch(&mut self) -> u64 {
+        let (mut end, mut size) = (0, u64::MAX);
+        while size > 0 {
+            let (mut next_size, mut index) = (0, 0);
+            while index < self.len {
+                if let Some((life, bytes)) = scratch_of(&self.nodes[index]) {
+                    if bytes == size {
+                        self.nodes[index].region = first_gap(self.used(), index, life, bytes);
+                        end = max(end, self.nodes[index].region.end());
+                    } else if bytes < size {
+                        next_size = max(next_size, bytes);
+                    }
+                }
+                index += 1;
+            }
+            size = next_size;
+        }
+        end
+    }
+
     const fn mistake(&self, op: &'static str, fault: Fault) -> Error {
         Error::Op { index: self.ops, op, fault }
     }
 }
 
-/// The lowest place for a scratch buffer that is free of the `placed` ones throughout its life.
+/// The first and last stage and the size of a scratch buffer that is used.
+const fn scratch_of(node: &Node) -> Option<((u32, u32), u64)> {
+    match node.content {
+        Content::Buffer(Rows { role: Role::Scratch, life: Some(life), .. }) => {
+            Some((life, node.region.bytes))
+        }
+        _ => None,
+    }
+}
+
+/// The lowest place for scratch buffer number `own` that is free throughout its life of those placed
+/// so far: the larger ones, and the earlier ones of its size.
 ///
 /// Two buffers share memory only if a barrier lies between their lives, so sharing adds none.
-const fn first_gap(placed: &[Node], (first, last): (u32, u32), bytes: u64) -> Region {
-    let (mut place, mut rest) = (Region::first(bytes), placed);
-    while let [node, after @ ..] = rest {
-        rest = after;
-        if let Content::Buffer(Rows { role: Role::Scratch, life: Some((from, to)), .. }) =
-            node.content
+const fn first_gap(nodes: &[Node], own: usize, (first, last): (u32, u32), bytes: u64) -> Region {
+    let (mut place, mut index) = (Region::first(bytes), 0);
+    while index < nodes.len() {
+        let other = nodes[index].region;
+        if let Some(((from, to), size)) = scratch_of(&nodes[index])
+            && (size > bytes || (size == bytes && index < own))
             && from <= last
             && first <= to
-            && node.region.offset < place.end()
-            && place.offset < node.region.end()
+            && other.offset < place.end()
+            && place.offset < other.end()
         {
-            (place, rest) = (node.region.then(bytes), placed);
+            (place, index) = (other.then(bytes), 0);
+        } else {
+            index += 1;
         }
     }
     place

@@ -22,7 +22,8 @@ impl Program<'_> {
     /// - Nothing else writes the inputs or touches the outputs, which overlap no other tensor.
     /// - `self` is not dropped, and nothing else uses it, with any slot, except calls that are ordered
     ///   before or after this one, as those on the same stream are. On a device opened
-    ///   [`with_stream`](crate::CudaOptions::with_stream), every call is on that stream.
+    ///   [`with_stream`](crate::CudaOptions::with_stream), every call is on that stream, unless
+    ///   the program has been given a priority or made resident.
     ///
     /// # Errors
     ///
@@ -41,11 +42,10 @@ impl Program<'_> {
         inputs: &[DeviceTensor<'_>],
         outputs: &mut [DeviceTensorMut<'_>],
     ) -> Result<(), Error> {
-        self.interruption.map_or(Ok(()), Err)?;
-        self.executor.check_batch(slots)?;
-        let memory = self.executor.session.as_ref().ok_or(Error::NeedsGpu)?.addresses().memory;
+        let memory = self.executor.begin_enqueue(slots)?;
         let extent = self.extent(slots, tokens)?;
-        self.ports.check_counts(inputs.len(), outputs.len())?;
+        Error::check_length("inputs", self.ports.inputs().count(), inputs.len())?;
+        Error::check_length("outputs", self.ports.outputs().count(), outputs.len())?;
         let mut bases = ports::bases(&self.plan.plan, memory);
         let outputs = self.ports.outputs().zip(outputs.iter().map(|output| &output.0));
         for (port, tensor) in self.ports.inputs().zip(inputs).chain(outputs) {
@@ -61,17 +61,16 @@ impl Program<'_> {
             if stride > max {
                 return Err(Error::RowStride { tensor: port.name, stride, min: port.width, max });
             }
-            bases[port.base] = view;
+            port.bind(&mut bases, view);
         }
         if slots.is_empty() || tokens == 0 {
             return Ok(());
         }
         let work = Work { nodes: &self.nodes, plan: &self.plan, bases, transfers: false };
-        let outcome = self.executor.enqueue(stream.into(), slots, tokens, |launcher| {
+        self.executor.enqueue(stream.into(), slots, tokens, |launcher| {
             // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
             unsafe { self.kernels.launch(launcher, &work) }
-        });
-        outcome.inspect_err(|error| self.note(error))
+        })
     }
 
     /// [`Self::step_batch`], which also measures the step on the device and so takes longer. Gives
@@ -94,6 +93,6 @@ impl Program<'_> {
     /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
     /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
     pub fn set_timeout_us(&mut self, timeout_us: u64) {
-        self.executor.set_timeout_us(timeout_us);
+        self.executor.timeout_us = timeout_us;
     }
 }

@@ -1,11 +1,11 @@
-//! The launches of one step: the program kernel once, or one entry point for each op.
+//! The launches of one step: the program kernel once or for each cut, or one entry point for each op.
 
-use deltastep_gpu::op::{MAX_SHARED_LEN, MAX_WARPS, Share};
-use deltastep_gpu::ops::{ENTRIES, Entry, Image, Settings, Solo, SoloParams};
-use deltastep_gpu::program::{self as kernel, BASES, Instruction};
-use deltastep_gpu::ptx;
+use deltastep_gpu::op::{MAX_WARPS, Share};
+use deltastep_gpu::ops::{ENTRIES, Image, Settings, Solo, SoloParams};
+use deltastep_gpu::program::{self as kernel, BASES, Instruction, Team, Vigil};
 use deltastep_gpu::simt::Tensor;
 
+use super::cuts::{Cut, cuts};
 use super::footprint::ProgramPlan;
 use super::link;
 use super::node::{Node, Op};
@@ -25,8 +25,15 @@ pub(super) struct Kernels {
     step: Option<StepKernels>,
     /// The most blocks that any stage keeps busy.
     useful_blocks: u32,
-    pub is_one_launch: bool,
+    stages: u32,
+    /// Whether the program kernel has all of the ops.
+    is_forward: bool,
+    /// Whether a launch of it can have several stages.
+    cooperates: bool,
+    /// Whether it runs a step that is neither cut nor resident.
+    is_one_launch: bool,
     pub patience: u32,
+    pub limit_bytes: Option<u64>,
 }
 
 /// What the launches of a step work on.
@@ -43,16 +50,17 @@ impl Kernels {
         let ops = link::ops(nodes).map(|op| &op.settings);
         let is_backward =
             |op: &Settings| op.entry().is_some_and(|it| ENTRIES[it].image == Image::Backward);
-        let is_alone = ops.clone().count() == 1;
-        let is_one_launch = !is_alone && !ops.clone().any(is_backward);
+        let (is_alone, is_forward) = (ops.clone().count() == 1, !ops.clone().any(is_backward));
+        let cooperates = true;
         #[cfg(feature = "cuda")]
-        let is_one_launch = is_one_launch && executor.gpu().is_none_or(|gpu| gpu.cooperates);
+        let cooperates = executor.gpu().map_or(cooperates, |gpu| gpu.cooperates);
+        let is_one_launch = !is_alone && is_forward && cooperates;
 
-        let mut solo = [Function::ON_CPU; ENTRIES.len()];
+        let mut solo = [Function::NONE; ENTRIES.len()];
         for (place, entry) in ENTRIES.iter().enumerate().filter(|_| !is_one_launch) {
             let users = ops.clone().filter(|op| op.entry() == Some(place));
             if let Some(shared_len) = users.map(Settings::shared_len).max() {
-                solo[place] = find(executor, entry, shared_len)?;
+                solo[place] = executor.function::<Solo>(&EntryPoint::op(entry, shared_len))?;
             }
         }
         let step = match ops.clone().next() {
@@ -62,19 +70,44 @@ impl Kernels {
             _ => None,
         };
         let (batch, tokens) = (plan.plan.capacity.batch as u32, plan.plan.capacity.tokens as u32);
-        let mut program = Function::ON_CPU;
-        let has_inner_op = ops.clone().any(|op| op.entry().is_none());
-        if is_one_launch || (has_inner_op && (step.is_none() || tokens > 1)) {
-            program = find(
-                executor,
-                &kernel::Program::ENTRY,
-                kernel::Program::SHARED_LEN + plan.shared_len,
-            )?;
-        }
         let blocks = |op: &Op| op.settings.warps(batch, tokens).div_ceil(MAX_WARPS.into());
         let most = link::stages(nodes).map(|stage| stage.map(blocks).sum::<u64>()).max();
-        let useful_blocks = most.unwrap_or(1).min(u32::MAX.into()) as u32;
-        Ok(Self { program, solo, step, useful_blocks, is_one_launch, patience: DEFAULT_PATIENCE })
+        let has_inner_op = ops.clone().any(|op| op.entry().is_none());
+        let walks = is_one_launch || (has_inner_op && (step.is_none() || tokens > 1));
+        let mut kernels = Self {
+            program: Function::NONE,
+            solo,
+            step,
+            useful_blocks: most.unwrap_or(1).min(u32::MAX.into()) as u32,
+            stages: link::stages(nodes).count() as u32,
+            is_forward,
+            cooperates,
+            is_one_launch,
+            patience: DEFAULT_PATIENCE,
+            limit_bytes: None,
+        };
+        if walks {
+            kernels.load_program(executor, plan)?;
+        }
+        Ok(kernels)
+    }
+
+    /// The program kernel, for `what` runs every op in it.
+    pub fn program_for(
+        &mut self,
+        what: &'static str,
+        executor: &Executor,
+        plan: &ProgramPlan,
+    ) -> Result<Function, Error> {
+        if !self.is_forward {
+            return Err(Error::Unsupported { what, why: "the program has a backward op" });
+        }
+        self.load_program(executor, plan)
+    }
+
+    /// Whether a step from the mailbox would run all ops in the program kernel.
+    pub fn walks(&self, launcher: &Launcher) -> bool {
+        self.is_one_launch || self.limit_bytes.is_some() || launcher.resident().is_some()
     }
 
     /// Launches a step, and gives the number of blocks in its last launch.
@@ -85,19 +118,43 @@ impl Kernels {
     /// step has run.
     pub unsafe fn launch(&self, launcher: &mut Launcher, work: &Work) -> Result<u32, Error> {
         let count = work.plan.instructions.bytes as usize / size_of::<Instruction>();
+        let (first, mut blocks) = (u32::from(!work.transfers), 0);
         // SAFETY: the caller's contract, and the builder has checked each op against the plan.
         unsafe {
-            if self.is_one_launch {
-                let first = usize::from(!work.transfers);
-                return self.walk(launcher, work, first..count, first as u32, Start::Together);
+            if let Some(limit_bytes) = self.limit_bytes {
+                let transfer = work.transfers.then_some((1, work.plan.inbox.bytes));
+                let stages = link::stages(work.nodes)
+                    .map(|stage| stage.fold((0, 0), |(n, sum), op| (n + 1, sum + op.cost)));
+                for cut in
+                    cuts(transfer.into_iter().chain(stages), first, limit_bytes, self.cooperates)
+                {
+                    launcher.batch.commits =
+                        cut.instructions.end == count && cut.part + 1 == cut.parts;
+                    blocks = self.walk(launcher, work, cut)?;
+                }
+            } else if self.walks(launcher) {
+                let (instructions, stages) = (first as usize..count, self.stages + 1 - first);
+                blocks = self.walk(
+                    launcher,
+                    work,
+                    Cut { instructions, first_stage: first, stages, part: 0, parts: 1 },
+                )?;
+            } else {
+                for (index, op) in link::ops(work.nodes).enumerate() {
+                    launcher.batch.commits = index + 2 == count;
+                    blocks = self.alone(launcher, work, index + 1, op)?;
+                }
             }
-            let mut blocks = 0;
-            for (index, op) in (1..).zip(link::ops(work.nodes)) {
-                launcher.batch.commits = index + 1 == count;
-                blocks = self.alone(launcher, work, index, op)?;
-            }
-            Ok(blocks)
         }
+        Ok(blocks)
+    }
+
+    fn load_program(&mut self, executor: &Executor, plan: &ProgramPlan) -> Result<Function, Error> {
+        if !self.program.is_loaded() {
+            self.program =
+                executor.function::<kernel::Program>(&EntryPoint::program(plan.shared_len))?;
+        }
+        Ok(self.program)
     }
 
     /// Launches the op of instruction `index`, through its own entry point if it has one.
@@ -109,85 +166,69 @@ impl Kernels {
         op: &Op,
     ) -> Result<u32, Error> {
         let (settings, batch) = (op.settings, &launcher.batch);
+        let base =
+            |number: u8| work.bases.get(usize::from(number)).copied().unwrap_or(Tensor::EMPTY);
         let operands = link::operands(work.nodes, &work.plan.plan, op);
-        let operands = operands.map(|operand| operand.link(work.bases[usize::from(operand.base)]));
+        let operands = operands.map(|operand| operand.link(base(operand.base)));
         // SAFETY: as in `launch`.
         unsafe {
             if let (Settings::Step(step), Some(kernels), 1) = (&settings, &self.step, batch.tokens)
             {
                 return kernels.launch(launcher, step, &core::array::from_fn(|i| operands[i]));
             }
-            let Some(place) = settings.entry() else {
-                return self.walk(launcher, work, index..index + 1, op.stage + 1, Start::InOrder);
+            let Some((entry, function)) =
+                settings.entry().and_then(|it| ENTRIES.get(it).zip(self.solo.get(it)))
+            else {
+                let (instructions, first_stage) = (index..index + 1, op.stage + 1);
+                return self.walk(
+                    launcher,
+                    work,
+                    Cut { instructions, first_stage, stages: 1, part: 0, parts: 1 },
+                );
             };
-            let (warps, function) = (ENTRIES[place].warps, &self.solo[place]);
-            let useful = settings.warps(batch.sequences, batch.tokens) / u64::from(warps);
-            let blocks = useful.min(launcher.max_blocks(function).into()) as u32;
+            let useful =
+                settings.warps(batch.sequences, batch.tokens) / u64::from(entry.warps.max(1));
+            let blocks = (useful.min(launcher.max_blocks(function).into()) as u32).max(1);
             let params = SoloParams {
                 share_each: Share::WHOLE.div_ceil(blocks),
                 settings,
                 operands,
                 batch: *batch,
             };
-            let grid = Grid {
-                blocks,
-                warps,
-                shared_bytes: 4 * settings.shared_len(),
-                start: launcher.earliest_start(),
-            };
+            let (warps, shared_bytes) = (entry.warps, 4 * settings.shared_len());
+            let grid = Grid { blocks, warps, shared_bytes, start: launcher.earliest_start() };
             launcher.launch(&Solo, function, grid, &params).map(|()| blocks)
         }
     }
 
-    /// Launches the program kernel over a run of instructions.
-    unsafe fn walk(
-        &self,
-        launcher: &mut Launcher,
-        work: &Work,
-        run: core::ops::Range<usize>,
-        first_stage: u32,
-        start: Start,
-    ) -> Result<u32, Error> {
+    /// Launches the program kernel.
+    unsafe fn walk(&self, launcher: &mut Launcher, work: &Work, cut: Cut) -> Result<u32, Error> {
         let (plan, memory, size) =
             (work.plan, launcher.addresses.memory, size_of::<Instruction>() as u64);
+        let (run, blocks) =
+            (cut.instructions, self.useful_blocks.min(launcher.max_blocks(&self.program)));
         let params = kernel::Params {
             instructions: plan
                 .instructions
                 .part(run.start as u64 * size, run.len() as u64 * size)
                 .span(memory),
             barrier: plan.barrier.span(memory),
-            first_stage,
+            team: Team { first: cut.part * blocks, count: cut.parts * blocks },
+            first_stage: cut.first_stage,
             patience: self.patience,
             shared_len: plan.shared_len,
-            blocks_are_free: launcher.is_gpu(),
+            blocks_are_free: launcher.is_gpu() && cut.parts == 1,
+            vigil: Vigil::NONE,
             bases: work.bases,
             batch: launcher.batch,
         };
         let grid = Grid {
-            blocks: self.useful_blocks.min(launcher.max_blocks(&self.program)),
+            blocks,
             warps: MAX_WARPS,
             shared_bytes: 4 * (kernel::Program::SHARED_LEN + plan.shared_len),
-            start,
+            start: if cut.stages > 1 { Start::Together } else { Start::InOrder },
         };
         // SAFETY: as in `launch`.
-        unsafe {
-            launcher.launch(&kernel::Program, &self.program, grid, &params).map(|()| grid.blocks)
-        }
+        unsafe { launcher.walk(&self.program, grid, &params).map(|()| blocks) }
     }
-}
-
-fn find(executor: &Executor, entry: &Entry, shared_len: u32) -> Result<Function, Error> {
-    let module = match entry.image {
-        #[cfg(feature = "grad")]
-        Image::Backward => &ptx::GRAD,
-        Image::Program => &ptx::PROGRAM,
-        _ => &ptx::OPS,
-    };
-    executor.function(&EntryPoint {
-        module,
-        name: entry.name,
-        warps: entry.warps,
-        shared_bytes: 4 * shared_len,
-        max_shared_bytes: 4 * (kernel::Program::SHARED_LEN + MAX_SHARED_LEN),
-    })
 }

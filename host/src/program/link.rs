@@ -55,7 +55,7 @@ pub(super) fn instructions<'n>(
 
     let plan = &plan.plan;
     let all = stages(nodes).flat_map(move |stage| {
-        let costs = stage.clone().map(move |op| cost(nodes, plan, op));
+        let costs = stage.clone().map(|op| op.cost);
         let (count, total) = (stage.clone().count() as u32, costs.clone().sum::<u64>());
         let edge = move |ops| costs.clone().take(ops as usize).sum::<u64>() as f32 / total as f32;
         (0..).zip(stage).map(move |(index, op)| Instruction {
@@ -75,7 +75,9 @@ pub(super) fn operands(nodes: &[Node], plan: &Plan, op: &Op) -> [Operand; MAX_OP
 }
 
 fn operand(nodes: &[Node], plan: &Plan, access: Access) -> Operand {
-    let Node { region, content, .. } = &nodes[access.node as usize];
+    let Some(Node { region, content, .. }) = nodes.get(access.node as usize) else {
+        return Operand::ABSENT;
+    };
     let whole = match content {
         Content::Buffer(rows) => {
             let place = match rows.role {
@@ -92,7 +94,7 @@ fn operand(nodes: &[Node], plan: &Plan, access: Access) -> Operand {
             let bytes = plan.banks.bytes - plan.bank_bytes + region.bytes;
             in_memory(plan.banks.part(region.offset, bytes), (plan.bank_bytes / 4) as u32)
         }
-        Content::Cache { .. } => in_memory(plan.caches.part(region.offset, region.bytes), 0),
+        Content::Cache(_) => in_memory(plan.caches.part(region.offset, region.bytes), 0),
         _ => in_memory(plan.weights.part(region.offset, region.bytes), 0),
     };
     let skipped = u64::from(access.start * whole.dtype.bytes());
@@ -103,7 +105,15 @@ fn in_memory(Region { offset, bytes }: Region, row_stride: u32) -> Operand {
     Operand { offset, bytes, row_stride, base: MEMORY as u8, dtype: simt::Dtype::F32 }
 }
 
-/// Roughly the bytes that an op moves at full capacity.
+/// Works out each op's cost.
+pub(super) fn weigh(nodes: &mut [Node], plan: &Plan) {
+    for index in 0..nodes.len() {
+        if let Content::Op(op) = nodes[index].content {
+            nodes[index].content = Content::Op(Op { cost: cost(nodes, plan, &op), ..op });
+        }
+    }
+}
+
 fn cost(nodes: &[Node], plan: &Plan, op: &Op) -> u64 {
     let rows = plan.capacity.rows() as u64;
     let routes = if let Settings::Linear(linear) = op.settings { linear.routes.get() } else { 1 };
@@ -116,8 +126,8 @@ fn cost(nodes: &[Node], plan: &Plan, op: &Op) -> u64 {
             }
             Content::State { .. } => 2 * region.bytes * plan.capacity.batch as u64,
             // On average it is half full.
-            Content::Cache { .. } if attends => {
-                region.bytes / plan.capacity.slots as u64 / 2 * rows
+            Content::Cache(_) if attends => {
+                region.bytes / plan.capacity.all_slots() as u64 / 2 * rows
             }
             _ => 4 * rows * u64::from(access.end - access.start),
         }

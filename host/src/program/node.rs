@@ -7,7 +7,8 @@ use deltastep_gpu::ops::Settings;
 
 use super::handles::Key;
 use crate::executor::Region;
-use crate::{Dtype, Rope};
+use crate::state::Part;
+use crate::{CacheShape, Dtype, Rope, StateShape};
 
 /// Room for one buffer, weight, state or op of a program. A [`Builder`](crate::Builder) borrows a
 /// slice of these.
@@ -24,6 +25,20 @@ impl Node {
     /// One that holds nothing yet.
     pub const EMPTY: Self =
         Self { key: Key::NONE, name: "", region: Region::first(0), content: Content::Empty };
+
+    /// The part of a slot that a node is, if any.
+    pub(crate) fn part(nodes: &[Self], index: usize) -> Option<Part> {
+        let Self { region, content, .. } = nodes.get(index)?;
+        match *content {
+            Content::State { shape, .. } => Some(Part::State { shape: shape?, in_bank: *region }),
+            Content::Cache(shape) => Some(Part::Cache {
+                shape,
+                offset: region.offset,
+                in_bank: nodes.get(index + 1)?.region,
+            }),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Debug for Node {
@@ -42,13 +57,13 @@ pub(super) enum Content {
         parts: u32,
         loaded: u32,
     },
+    /// Without a shape, the length of the cache before it.
     State {
+        shape: Option<StateShape>,
         is_stepped: bool,
     },
     /// The entries of all slots.
-    Cache {
-        capacity: usize,
-    },
+    Cache(CacheShape),
     /// Weights that follow from the settings, and that nobody has to load.
     Frequencies(Rope),
     Op(Op),
@@ -78,6 +93,8 @@ pub(super) enum Role {
 pub(super) struct Op {
     pub settings: Settings,
     pub stage: u32,
+    /// Roughly the bytes that it moves at full capacity, once the program has been made.
+    pub cost: u64,
     pub operands: [Option<Access>; MAX_OPERANDS],
 }
 

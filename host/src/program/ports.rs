@@ -5,8 +5,8 @@ use deltastep_gpu::simt;
 
 use super::link::{MEMORY, PORTS};
 use super::node::{Content, Node, Role};
-use crate::executor::{Plan, Region};
-use crate::{Dtype, Error, Tensor, TensorMut};
+use crate::executor::{Places, Plan, Region};
+use crate::{Dtype, Tensor, bytes};
 
 /// What a call has for an input.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ impl Input<'_> {
     /// A given tensor has been checked.
     pub(super) fn write(self, to: &mut [u8]) {
         match self {
-            Self::Given(tensor) => to.copy_from_slice(tensor.bytes),
+            Self::Given(tensor) => bytes::copy(to, tensor.bytes),
             Self::Filled(fill) => fill(to.as_chunks_mut().0),
         }
     }
@@ -32,23 +32,6 @@ impl<'i> From<Tensor<'i>> for Input<'i> {
     }
 }
 
-/// What a call has for an output: a tensor, or none if it does not want it.
-pub(crate) trait Output {
-    fn tensor(&mut self) -> Option<TensorMut<'_>>;
-}
-
-impl Output for TensorMut<'_> {
-    fn tensor(&mut self) -> Option<TensorMut<'_>> {
-        Some(TensorMut { bytes: self.bytes, dtype: self.dtype })
-    }
-}
-
-impl Output for Option<TensorMut<'_>> {
-    fn tensor(&mut self) -> Option<TensorMut<'_>> {
-        self.as_mut()?.tensor()
-    }
-}
-
 /// One input or output.
 #[derive(Clone, Copy)]
 pub(super) struct Port {
@@ -56,7 +39,7 @@ pub(super) struct Port {
     pub width: usize,
     pub dtype: Dtype,
     /// Its place among a launch's bases.
-    pub base: usize,
+    base: usize,
     is_per_slot: bool,
     is_output: bool,
 }
@@ -73,10 +56,9 @@ impl Port {
         extent.sequences * if self.is_per_slot { 1 } else { extent.tokens }
     }
 
-    /// Checks a host tensor.
-    pub fn check(&self, extent: Extent, dtype: Dtype, len: usize) -> Result<(), Error> {
-        Error::check_dtype(self.name, self.dtype, dtype)?;
-        Error::check_length(self.name, self.rows(extent) * self.width, len)
+    /// Makes `rows` its base.
+    pub fn bind(&self, bases: &mut [simt::Tensor; BASES], rows: simt::Tensor) {
+        bases.get_mut(self.base).into_iter().for_each(|base| *base = rows);
     }
 
     /// Its rows in `region` of the allocation at `address`.
@@ -114,23 +96,13 @@ impl Ports {
         self.0.iter().filter(|port| port.is_output)
     }
 
-    /// Checks that a call has a tensor for each.
-    pub fn check_counts(&self, inputs: usize, outputs: usize) -> Result<(), Error> {
-        Error::check_length("inputs", self.inputs().count(), inputs)?;
-        Error::check_length("outputs", self.outputs().count(), outputs)
+    /// Where they lie in the mailbox.
+    pub fn places(&self, plan: &Plan, extent: Extent) -> Places {
+        let share = |port: &Port| {
+            (port.name, port.dtype, port.rows(Extent { sequences: 1, ..extent }) * port.width)
+        };
+        Places::new(plan, extent.sequences, self.inputs().map(share), self.outputs().map(share))
     }
-}
-
-/// Where `ports` lie in an `area` of the mailbox: close together, so that one copy takes them all.
-pub(super) fn places<'p>(
-    ports: impl Iterator<Item = &'p Port>,
-    area: Region,
-    extent: Extent,
-) -> impl Iterator<Item = (&'p Port, Region)> {
-    ports.scan(area.part(0, 0), move |last, port| {
-        *last = last.then(port.rows(extent) as u64 * (port.width * port.dtype.bytes()) as u64);
-        Some((port, *last))
-    })
 }
 
 /// The bases of a launch, with only that of the device memory at `memory` filled in.

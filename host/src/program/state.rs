@@ -1,8 +1,8 @@
 //! Resetting, reading and writing the states of a program's slot.
 
-use super::{Program, State};
-use crate::delta::state as step;
-use crate::executor::{Pieces, Region};
+use super::handles::Key;
+use super::{Node, Program, State};
+use crate::state::Part;
 use crate::{Error, SlotStatus};
 
 impl Program<'_> {
@@ -24,7 +24,6 @@ impl Program<'_> {
     ///
     /// [`Error::SlotOutOfRange`].
     pub fn status(&mut self, slot: usize) -> Result<SlotStatus, Error> {
-        self.settle()?;
         self.executor.status(slot)
     }
 
@@ -40,15 +39,11 @@ impl Program<'_> {
         state: State,
         values: &mut [f32],
     ) -> Result<(), Error> {
-        let region = self.committed(slot, state, values.len())?;
-        if let Some(shape) = state.shape.as_step() {
-            let (state, conv_state) = values.split_at_mut(shape.state_len());
-            return step::read(&mut self.executor, &shape, region, state, conv_state);
-        }
-        self.executor.read(Pieces::floats(region), |stored, value| {
-            if let Some(index) = state.shape.plain_index(stored) {
-                values[index] = value[0];
-            }
+        let part = self.part(state.key)?;
+        Error::check_length("state", state.shape.len(), values.len())?;
+        let (home, _) = self.executor.committed(slot)?;
+        self.executor.read_part(&part, home, 0, |index, bytes| {
+            values[index] = bytemuck::pod_read_unaligned(bytes)
         })
     }
 
@@ -60,19 +55,17 @@ impl Program<'_> {
     /// As for [`Self::read_state`]. After a fault of the GPU the state may be part old and part new:
     /// write or reset it again.
     pub fn write_state(&mut self, slot: usize, state: State, values: &[f32]) -> Result<(), Error> {
-        let region = self.committed(slot, state, values.len())?;
-        if let Some(shape) = state.shape.as_step() {
-            let (state, conv_state) = values.split_at(shape.state_len());
-            return step::write(&mut self.executor, &shape, region, state, conv_state);
-        }
-        let value = |stored| state.shape.plain_index(stored).map_or(0.0, |index| values[index]);
-        self.executor.write_floats(region, value)
+        let part = self.part(state.key)?;
+        Error::check_length("state", state.shape.len(), values.len())?;
+        self.executor.amend(slot, |executor, bank| {
+            let fill =
+                |index: usize, to: &mut [u8]| to.copy_from_slice(&values[index].to_ne_bytes());
+            executor.write_part(&part, executor.home(slot, bank), 0, fill)
+        })
     }
 
-    /// Where a state of `len` values lies in a slot's committed bank.
-    fn committed(&mut self, slot: usize, state: State, len: usize) -> Result<Region, Error> {
-        let Region { offset, bytes } = self.nodes[state.key.find(&self.nodes)?].region;
-        Error::check_length("state", state.shape.len(), len)?;
-        Ok(self.executor.committed_bank(slot)?.part(offset, bytes))
+    /// That of a state, or of a cache's entries.
+    pub(super) fn part(&self, key: Key) -> Result<Part, Error> {
+        Node::part(&self.nodes, key.find(&self.nodes)?).ok_or(Error::ForeignHandle)
     }
 }

@@ -65,6 +65,10 @@ pub struct Report {
     pub last_blocks: u32,
     /// Whether the last launch was allowed to start before the one ahead had ended.
     pub last_started_early: bool,
+    /// That of the last launch's stream, as the driver counts: lower comes first.
+    pub last_priority: i32,
+    /// Resident kernels that have not left.
+    pub resident_kernels: usize,
     /// A bit for each op's own entry point, in the order of their list, that was never launched.
     pub unused_ops: u64,
 }
@@ -80,6 +84,12 @@ unsafe extern "C" fn stand_in_fail(symbol: *const c_char, skip: u64, status: i32
     // SAFETY: the caller passes a C string.
     let symbol = unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into_owned();
     Driver::lock().fault = Some(Fault { symbol, skip, status });
+}
+
+/// From now on every call in the context fails, as after a kernel's fault.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_lose_context() {
+    Driver::lock().is_lost = true;
 }
 
 /// While `hold` is set, a launch does not run, nor what follows it on its stream.

@@ -7,7 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use crate::memory::{Allocation, Kind};
+use crate::memory::{Allocation, KERNEL_VISIBLE, Kind, PINNED};
+use crate::resident::Resident;
 use crate::stream::{Stream, Work};
 use crate::{Board, Report};
 
@@ -80,6 +81,13 @@ pub struct Driver {
     pub allocations: BTreeMap<u64, Allocation>,
     /// The shared memory that each function has opted in to.
     pub shared_limits: BTreeMap<usize, u32>,
+    /// Those that may still be running.
+    pub residents: Vec<Resident>,
+    /// The resident kernel, if any, that each event was last recorded behind.
+    pub event_waits: BTreeMap<usize, Option<Resident>>,
+    /// Whether every call in the context fails, until its last release.
+    pub is_lost: bool,
+    pub last_priority: i32,
     pub holds_launches: bool,
     pub last_blocks: u32,
     pub last_started_early: bool,
@@ -99,6 +107,10 @@ impl Driver {
             resources: BTreeMap::new(),
             allocations: BTreeMap::new(),
             shared_limits: BTreeMap::new(),
+            residents: Vec::new(),
+            event_waits: BTreeMap::new(),
+            is_lost: false,
+            last_priority: 0,
             holds_launches: false,
             last_blocks: 0,
             last_started_early: false,
@@ -137,6 +149,9 @@ impl Driver {
         if !CONTEXT_FREE.iter().any(|prefix| symbol.starts_with(prefix)) {
             let is_current = self.retains > 0 && Self::current_context() == PRIMARY_CONTEXT;
             require(is_current, "the primary context is not current")?;
+            if self.is_lost {
+                return Err(Refusal::Status(status::ILLEGAL_ADDRESS));
+            }
         }
         if let Some(fault) = self.fault.take_if(|fault| fault.symbol == symbol) {
             let Some(skip) = fault.skip.checked_sub(1) else {
@@ -156,6 +171,8 @@ impl Driver {
             violations: self.violations,
             last_blocks: self.last_blocks,
             last_started_early: self.last_started_early,
+            last_priority: self.last_priority,
+            resident_kernels: self.residents.iter().filter(|it| it.is_running()).count(),
             unused_ops: self.unused_ops,
         }
     }
@@ -216,7 +233,18 @@ impl Driver {
     }
 
     pub fn release_context(&mut self) -> Answer {
-        require(self.retains > 0, "the context is not retained").map(|()| self.retains -= 1)
+        require(self.retains > 0, "the context is not retained")?;
+        self.retains -= 1;
+        if self.retains == 0 && std::mem::take(&mut self.is_lost) {
+            // All goes with the context, as nothing could be given back.
+            self.resources.clear();
+            let (kinds, all) = (
+                [KERNEL_VISIBLE, PINNED].concat(),
+                Vec::from_iter(self.allocations.keys().copied()),
+            );
+            all.into_iter().try_for_each(|address| self.free(&kinds, address))?;
+        }
+        Ok(())
     }
 
     pub fn create_context(&mut self) -> Answer<usize> {

@@ -5,10 +5,11 @@ use std::ffi::CStr;
 use deltastep_gpu::delta::{self, Variant};
 use deltastep_gpu::op::Batch;
 use deltastep_gpu::ops::{ENTRIES, Solo, SoloParams};
-use deltastep_gpu::program::{self, Program};
+use deltastep_gpu::program::{self, Instruction, Program};
 use deltastep_gpu::simt::{CpuLaunch, Span, Tensor, WARP, run_on_cpu, workspace_bytes};
 
 use crate::driver::{Answer, require};
+use crate::memory::pointer;
 
 /// Above what the crews of any step keep between phases.
 const REGISTER_BYTES: usize = 1 << 17;
@@ -87,7 +88,16 @@ impl Kernel {
 
 impl Call {
     pub fn waits_for_blocks(&self) -> bool {
-        matches!(self, Self::Program(params) if params.instructions.bytes() > size_of::<program::Instruction>() as u64)
+        let Self::Program(params) = self else { return false };
+        let last = params.instructions.address() + params.instructions.bytes()
+            - size_of::<Instruction>() as u64;
+        // SAFETY: device memory is this process's, and the host has written the instructions.
+        let stage = unsafe { (*pointer(last).cast::<Instruction>()).head.stage };
+        self.is_resident() || stage != params.first_stage
+    }
+
+    pub fn is_resident(&self) -> bool {
+        matches!(self, Self::Program(params) if params.vigil.is_resident())
     }
 
     /// The address and size of all that it may touch.
@@ -109,6 +119,7 @@ impl Call {
                 rows(&it.bases),
                 words(&it.batch),
                 vec![extent(it.instructions), extent(it.barrier)],
+                [it.vigil.doorbell, it.vigil.farewell, it.vigil.words].map(extent).to_vec(),
             ]
             .concat(),
             Self::Solo(it) => [rows(&it.operands), words(&it.batch)].concat(),

@@ -5,7 +5,7 @@
 //! call without the context is a *violation*, which it prints and counts.
 //!
 //! It knows nothing of the generated PTX but its header and the names of its entry points, and it
-//! runs one thing at a time. Races and the code generator need a real GPU.
+//! runs one thing at a time, but for `resident` kernels. Races and the code generator need a real GPU.
 //!
 //! - `symbols` exports the driver's functions, and `control` those by which a test steers it.
 //! - `driver` holds the state. `memory`, `module` and `stream` each add their calls to it.
@@ -20,6 +20,7 @@ mod driver;
 mod kernel;
 mod memory;
 mod module;
+mod resident;
 mod stream;
 mod symbols;
 

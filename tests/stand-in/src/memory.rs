@@ -66,6 +66,12 @@ impl Driver {
     }
 
     pub fn free(&mut self, kinds: &[Kind], address: u64) -> Answer {
+        let end = address + self.allocations.get(&address).map_or(0, |it| it.layout.size() as u64);
+        let mut used = self.residents.iter().filter(|it| it.is_running()).flat_map(|it| &it.views);
+        require(
+            !used.any(|(start, _)| (address..end).contains(start)),
+            "a resident kernel is using it",
+        )?;
         match self.allocations.remove(&address) {
             Some(Allocation { kind, layout }) if kinds.contains(&kind) => {
                 // SAFETY: `allocate` made it with this layout, and it was live until now.

@@ -7,6 +7,7 @@ use deltastep_gpu::simt::{CpuLaunch, WARP};
 use crate::driver::{Answer, Driver, HANDLE_STEP, Refusal, Resource, require, status};
 use crate::kernel::{Call, Kernel};
 use crate::memory::KERNEL_VISIBLE;
+use crate::resident::{Resident, now_ns};
 use crate::stream::Work;
 
 /// What a launch may ask for without opting in to more.
@@ -66,6 +67,7 @@ impl Driver {
     pub fn load_module(&mut self, image: &CStr) -> Answer<usize> {
         let text = image.to_string_lossy().into_owned();
         match header(&text) {
+            None if text.starts_with("\x7fELF") => Err(Refusal::Status(status::NO_BINARY_FOR_GPU)),
             None => Err(Refusal::Violation("the image has no PTX header".to_owned())),
             Some((version, _)) if version > self.board.newest_ptx => {
                 Err(Refusal::Status(status::UNSUPPORTED_PTX_VERSION))
@@ -151,10 +153,32 @@ impl Driver {
         }
 
         let seed = self.calls.values().sum();
-        let shape =
-            CpuLaunch { blocks, warps: threads / WARP, shared_bytes: config.shared_bytes, seed };
+        let shape = CpuLaunch {
+            blocks,
+            warps: threads / WARP,
+            shared_bytes: config.shared_bytes,
+            seed,
+            now_ns,
+        };
         let launch = Launch { function, shape, call };
+        if launch.call.is_resident() {
+            return self.reside(config.stream, launch);
+        }
         self.submit(config.stream, Work::Launch(Box::new(launch)))
+    }
+
+    fn reside(&mut self, stream: usize, Launch { shape, call, .. }: Launch) -> Answer {
+        let views = call.views();
+        views
+            .iter()
+            .try_for_each(|&(address, bytes)| self.check_range(KERNEL_VISIBLE, address, bytes))?;
+        let newest = &mut self.stream(stream)?.resident;
+        // SAFETY: each view lies in an allocation, which it is a violation to free before this ends.
+        let resident = Resident::start(newest.take(), views, move || unsafe { call.run(shape) });
+        *newest = Some(resident.clone());
+        self.residents.retain(Resident::is_running);
+        self.residents.push(resident);
+        Ok(())
     }
 
     /// The views are checked now and not at the launch, to catch memory that was freed in between.

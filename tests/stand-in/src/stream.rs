@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::driver::{Answer, Driver, Refusal, Resource, require, status};
 use crate::memory::{DEVICE, PINNED, pointer};
 use crate::module::Launch;
+use crate::resident::{self, Resident};
 
 /// Keeps a host that polls an event from taking a core away from other tests.
 const POLL_TIME: Duration = Duration::from_micros(100);
@@ -14,6 +15,7 @@ const POLL_TIME: Duration = Duration::from_micros(100);
 pub enum Work {
     Upload { to: u64, from: u64, bytes: usize },
     Download { to: u64, from: u64, bytes: usize },
+    Copy { to: u64, from: u64, bytes: usize },
     Fill { to: u64, value: u8, bytes: usize },
     Record { event: usize },
     Launch(Box<Launch>),
@@ -24,11 +26,27 @@ pub struct Stream {
     /// A launch that is held back, and what came after it.
     late: Vec<Work>,
     capture: Option<Vec<Work>>,
+    /// The last that was launched on it. Only events may follow one.
+    pub resident: Option<Resident>,
+    priority: i32,
+}
+
+impl Stream {
+    pub fn with_priority(priority: i32) -> Self {
+        Self { priority, ..Self::default() }
+    }
 }
 
 impl Driver {
     pub fn submit(&mut self, stream: usize, work: Work) -> Answer {
         let is_held = self.holds_launches && matches!(work, Work::Launch(_));
+        let (resident, priority) =
+            self.stream(stream).map(|it| (it.resident.clone(), it.priority))?;
+        match work {
+            Work::Record { event } => _ = self.event_waits.insert(event, resident),
+            Work::Launch(_) if resident.is_none() => self.last_priority = priority,
+            _ => require(resident.is_none(), "work behind a resident kernel")?,
+        }
         let stream = self.stream(stream)?;
         match &mut stream.capture {
             Some(graph) => graph.push(work),
@@ -40,6 +58,7 @@ impl Driver {
 
     pub fn hold_launches(&mut self, hold: bool) {
         self.holds_launches = hold;
+        resident::hold(hold);
         let mut late = Vec::new();
         for resource in self.resources.values_mut() {
             if let (Resource::Stream(stream), false) = (resource, hold) {
@@ -54,7 +73,8 @@ impl Driver {
         let records = |work: &Work| matches!(work, Work::Record { event: it } if *it == event);
         let awaits =
             |it: &Resource| matches!(it, Resource::Stream(it) if it.late.iter().any(records));
-        if !self.resources.values().any(awaits) {
+        let resident = self.event_waits.get(&event).and_then(Option::as_ref);
+        if !self.resources.values().any(awaits) && !resident.is_some_and(Resident::is_running) {
             return Ok(());
         }
         std::thread::sleep(POLL_TIME);
@@ -114,6 +134,12 @@ impl Driver {
                 // SAFETY: the host's side is checked.
                 unsafe { self.copy_now(from, to, from, bytes) }
             }
+            Work::Copy { to, from, bytes } => {
+                self.check_range(DEVICE, from, bytes as u64)?;
+                require(to.abs_diff(from) >= bytes as u64, "a copy onto itself")?;
+                // SAFETY: the other side is checked.
+                unsafe { self.copy_now(to, to, from, bytes) }
+            }
             Work::Fill { to, value, bytes } => {
                 self.check_range(DEVICE, to, bytes as u64)?;
                 // SAFETY: the range is checked.
@@ -125,7 +151,7 @@ impl Driver {
         }
     }
 
-    fn stream(&mut self, handle: usize) -> Answer<&mut Stream> {
+    pub fn stream(&mut self, handle: usize) -> Answer<&mut Stream> {
         match self.resources.get_mut(&handle) {
             Some(Resource::Stream(stream)) => Ok(stream),
             _ => Err(Refusal::Violation("bad stream".to_owned())),

@@ -82,11 +82,15 @@ exports! {
         driver.submit(stream, Work::Upload { to, from, bytes });
     cuMemcpyDtoHAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) =>
         driver.submit(stream, Work::Download { to, from, bytes });
+    cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) =>
+        driver.submit(stream, Work::Copy { to, from, bytes });
     cuMemsetD8Async(to: u64, value: u8, bytes: usize, stream: usize) =>
         driver.submit(stream, Work::Fill { to, value, bytes });
 
     cuStreamCreate(out: &mut usize, _: u32) =>
         put(out, driver.create(Resource::Stream(Stream::default())));
+    cuStreamCreateWithPriority(out: &mut usize, _: u32, priority: i32) =>
+        put(out, driver.create(Resource::Stream(Stream::with_priority(priority))));
     cuStreamDestroy_v2(stream: usize) => driver.destroy_stream(stream);
     cuEventCreate(out: &mut usize, _: u32) => put(out, driver.create(Resource::Event(None)));
     cuEventDestroy_v2(event: usize) => driver.destroy(event, |it| matches!(it, Resource::Event(_)));

@@ -48,6 +48,9 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Each part of an entry is padded to a multiple of so many elements.
+    pub const PART_MULTIPLE: u32 = OCTET;
+
     /// The most elements in a key, or in a value.
     pub const MAX_DIM: u32 = 1024;
 

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::run::Run;
-use super::tiling::{Sizes, Tiling, chunk_len};
+use super::tiling::{QUARTERS, Sizes, Tiling, chunk_len, pass_len};
 use super::{CHUNK, Linear, NORM_WEIGHT};
 use crate::op::{Context, Pairs};
 use crate::ops::squares;
@@ -14,6 +14,13 @@ const LARGEST: f32 = 32512.0;
 
 /// Keeps the reciprocal of a step finite.
 const MIN_MAGNITUDE: f32 = 1e-32;
+
+/// A lane is drowned if its chunk has an input this many times its own largest. Short of that, its
+/// error stays below 1e-3 even where the weights ignore that input.
+const OUTLIER_RATIO: f32 = 64.0;
+
+/// One outlier drowns seven lanes. By chance a pass seldom has this many, and it would cost time.
+const MIN_DROWNED: u32 = 4;
 
 #[inline(always)]
 pub(super) fn sum_squares(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling) {
@@ -58,21 +65,37 @@ pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel
     }
 }
 
-/// Rounds four chunks, each in eight lanes.
+/// Rounds four chunks, each in eight lanes, and beside an outlier also what that leaves of them.
 #[inline(always)]
-fn place_integers(x: Quad, to: Shared) {
+fn place_integers(mut x: Quad, mut to: Shared) {
+    loop {
+        let mut own_largest = F32::splat(MIN_MAGNITUDE);
+        for i in 0..4 {
+            own_largest = own_largest.max(x.0[i].abs());
+        }
+        let mut largest = own_largest;
+        for level in 0..3 {
+            largest = largest.max(largest.swap(1 << level));
+        }
+        let drowned = (own_largest * OUTLIER_RATIO).less_than(largest).bits().count_ones();
+        let has_rest = drowned >= MIN_DROWNED && to.len() == pass_len(8);
+        let rest = round(x, largest, has_rest, to);
+        if !has_rest {
+            break;
+        }
+        (x, to) = (rest, to.after(QUARTERS * chunk_len(8)));
+    }
+}
+
+/// Places the integers, and gives what is left of `x`.
+#[inline(always)]
+fn round(x: Quad, largest: F32, has_rest: bool, to: Shared) -> Quad {
     /// Adding this rounds to an integer, and leaves it in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32;
 
-    let mut largest = F32::splat(MIN_MAGNITUDE);
-    for i in 0..4 {
-        largest = largest.max(x.0[i].abs());
-    }
-    for level in 0..3 {
-        largest = largest.max(largest.swap(1 << level));
-    }
     let rounded = x.mul_add(F32::splat(LARGEST) / largest, ROUNDER.into());
-    let [a, b, c, d] = (rounded - ROUNDER).0;
+    let (integers, step) = (rounded - ROUNDER, largest * (1.0 / LARGEST));
+    let [a, b, c, d] = integers.0;
     let mut sum = (a + b) + (c + d);
     for level in 0..3 {
         sum = sum + sum.swap(1 << level);
@@ -83,7 +106,9 @@ fn place_integers(x: Quad, to: Shared) {
         let (low, high) = (rounded.0[2 * pair].to_bits(), rounded.0[2 * pair + 1].to_bits());
         to.scatter(chunk + own * 2 + pair as u32, F32::from_bits(low & 0xffff | high << 16));
     }
-    // The first two lanes write the step and the sum, and the others aim past the end.
-    let place = chunk + CHUNK / 2 + (own & 1) + (own >> 1 << 16);
-    to.scatter(place, own.equals(0).select(largest * (1.0 / LARGEST), sum));
+    // The first lanes write the step, the sum and the flag, and the others aim past the end.
+    let notes =
+        own.equals(0).select(step, own.equals(1).select(sum, f32::from(u8::from(has_rest))));
+    to.scatter(chunk + CHUNK / 2 + (own & 3) + (own >> 2 << 16), notes);
+    integers.mul_add(step * -1.0, x)
 }

@@ -14,11 +14,11 @@ pub(super) const MAX_RUN: u32 = 16;
 /// for each SM.
 pub(super) const PREFETCH_BYTES: u32 = 128 << 10;
 
-/// One row of 9,216 floats fits, and so is placed only once.
-const MAX_INPUTS_LEN: u32 = 11 << 10;
+/// One row of 9,216 inputs fits, and so is placed only once.
+const MAX_INPUTS_LEN: u32 = 9216 / PASS * pass_len(8);
 
 /// For one row, that is a barrier after every 2 MiB of weights.
-const MAX_SUMS_LEN: u32 = 9 << 10;
+const MAX_SUMS_LEN: u32 = (20 << 10) - MAX_INPUTS_LEN;
 
 /// Chunks in a pass, one for each quarter of a warp.
 pub(super) const QUARTERS: u32 = PASS / CHUNK;
@@ -35,16 +35,25 @@ pub(super) const fn segment_passes(bits: u32) -> u32 {
     }
 }
 
-/// A chunk of inputs: 32 floats, or 32 integers in 16 words with their step and their sum. The
-/// padding puts the chunks of a pass in different banks.
+/// A chunk of inputs: 32 floats, or 32 integers in 16 words with their step, their sum and
+/// [`HAS_REST`]. The padding puts the chunks of a pass in different banks.
 #[inline(always)]
 pub(super) const fn chunk_len(bits: u32) -> u32 {
     if bits <= 8 { CHUNK / 2 + 4 } else { CHUNK + 4 }
 }
 
+/// The place of a flag in a chunk of integers, which is set if its pass is followed by its rest.
+pub(super) const HAS_REST: u32 = CHUNK / 2 + 2;
+
+/// A pass of inputs. One of integers has room for another, of what their rounding left.
+#[inline(always)]
+pub(super) const fn pass_len(bits: u32) -> u32 {
+    QUARTERS * chunk_len(bits) * if bits <= 8 { 2 } else { 1 }
+}
+
 #[inline(always)]
 pub(super) const fn segment_len(bits: u32) -> u32 {
-    segment_passes(bits) * QUARTERS * chunk_len(bits)
+    segment_passes(bits) * pass_len(bits)
 }
 
 /// What follows from a map's shape. The host works it out, as a block has no time to.
@@ -94,7 +103,7 @@ impl Sizes {
             segments,
             stretches,
             segment_passes: segment_passes(layout.bits),
-            pass_len: QUARTERS * chunk_len(layout.bits),
+            pass_len: pass_len(layout.bits),
             inputs_len: at_most(
                 (routes * segments * segment_len(layout.bits)) as u64,
                 MAX_INPUTS_LEN,

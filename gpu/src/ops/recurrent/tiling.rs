@@ -88,11 +88,12 @@ impl Tiling {
     /// The head, the line and the element that a float of the matrices holds, unless it is padding.
     #[inline]
     pub fn element(&self, stored: u32) -> Option<[u32; 3]> {
-        let (place, in_tile) = (self.place(stored / self.tile_len()), stored % self.tile_len());
+        let (tile, in_tile) = (stored.checked_div(self.tile_len())?, stored % self.tile_len());
+        let place = self.place(tile);
         let pass_len = PASS * self.tile_lines();
         let (start, in_pass) = (in_tile / pass_len * PASS, in_tile % pass_len);
         let run = (self.width() - start).min(PASS);
-        let line = place.tile * self.tile_lines() + in_pass / run;
+        let line = place.tile * self.tile_lines() + in_pass.checked_div(run)?;
         let element = start + in_pass % run;
         (line < self.lines && element < self.line_len).then_some([place.head, line, element])
     }

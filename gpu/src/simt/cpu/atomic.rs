@@ -1,7 +1,7 @@
 //! The words that several blocks of a launch reach: ledgers, reports and the grid's barrier.
 //!
-//! A block reads what another wrote only after a barrier, and the host only after the launch. All
-//! threads have been joined by then, so no access to such a word needs an order.
+//! A block reads what another wrote only after a barrier, when all threads have been joined. Only a
+//! resident kernel runs beside its host, and needs the order of these accesses.
 
 pub(super) use word::Word;
 

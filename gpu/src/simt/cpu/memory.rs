@@ -4,7 +4,7 @@
 //! checked as the GPU would demand it.
 
 use core::ptr::with_exposed_provenance_mut;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::WIDTH;
 use super::atomic::Word;
@@ -12,7 +12,8 @@ use crate::simt::lanes::{Lanes, U32, from_fn};
 use crate::simt::{F32, Mask, Quad, routine};
 
 pub(in crate::simt) use self::{
-    atomic_add as release_add, read_table as read_value, store as store_once,
+    acquire as acquire_from_host, atomic_add as release_add, read_table as read_value,
+    release_to_host as release_store, store as store_once,
 };
 
 pub(in crate::simt) type SharedAddress = u64;
@@ -163,13 +164,13 @@ pub(in crate::simt) unsafe fn read_pair(address: u64) -> [u64; 2] {
 #[inline(always)]
 pub(in crate::simt) unsafe fn atomic_add(address: u64, amount: u64) {
     // SAFETY: the caller's contract.
-    unsafe { word(address) }.fetch_add(amount, Relaxed);
+    unsafe { word(address) }.fetch_add(amount, AcqRel);
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn atomic_swap(address: u64, value: u64) -> u64 {
     // SAFETY: the caller's contract.
-    unsafe { word(address) }.swap(value, Relaxed)
+    unsafe { word(address) }.swap(value, AcqRel)
 }
 
 #[inline(always)]
@@ -279,5 +280,5 @@ pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u64, step
 #[inline(always)]
 pub(in crate::simt) unsafe fn acquire(address: u64) -> u64 {
     // SAFETY: the caller's contract.
-    unsafe { word(address) }.load(Relaxed)
+    unsafe { word(address) }.load(Acquire)
 }

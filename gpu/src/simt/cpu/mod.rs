@@ -30,6 +30,9 @@ pub(crate) const COPIES_IN_BACKGROUND: bool = true;
 /// In Rust a data race is undefined, even if its value is thrown away.
 pub(crate) const LOADS_MAY_RACE: bool = false;
 
+/// Warps take turns with one set of variables.
+pub(crate) const KEEPS_REGISTERS: bool = false;
+
 /// No kernel has this many points to pause at.
 const NOT_PAUSED: u32 = u32::MAX;
 
@@ -57,6 +60,8 @@ pub struct CpuLaunch {
     pub shared_bytes: u32,
     /// Picks the order of the blocks, and of the warps in each phase.
     pub seed: u64,
+    /// The clock of a resident kernel.
+    pub now_ns: fn() -> u64,
 }
 
 /// The workspace that a launch needs, given what its crews keep between phases.
@@ -177,6 +182,14 @@ impl Block {
     pub(crate) fn sm(&self) -> u32 {
         self.index
     }
+
+    /// A clock.
+    pub(crate) fn now_ns(&self) -> u64 {
+        (self.launch.now_ns)()
+    }
+
+    /// A barrier for the lanes of one warp, which here never part.
+    pub(crate) fn join_lanes(&self) {}
 
     /// `array`, which lies at `offset` bytes in the launch's argument.
     pub(crate) fn table<T: Copy>(&self, offset: usize, array: &[T]) -> Table<T> {

@@ -67,7 +67,7 @@ fn run<K: Kernel<Params = Span<f32>> + Sync>(
 ) -> [f32; WARPS as usize] {
     let mut output = Output([f32::NAN; 4 * WARPS as usize]);
     let view = Span::new(output.0.as_mut_ptr().expose_provenance() as u64, output_len);
-    let launch = CpuLaunch { blocks: 1, warps: WARPS, shared_bytes: 4 * WARPS, seed };
+    let launch = CpuLaunch { blocks: 1, warps: WARPS, shared_bytes: 4 * WARPS, seed, now_ns: || 0 };
     // SAFETY: the view lies in `output`.
     unsafe { run_on_cpu(&kernel, &view, launch, &mut &mut [0; workspace_bytes(4 * WARPS, 0)][..]) };
     core::array::from_fn(|warp| output.0[4 * warp])

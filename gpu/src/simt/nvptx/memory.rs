@@ -5,7 +5,7 @@
 
 use core::arch::{asm, nvptx};
 
-use super::{ALL_LANES, COPIES_IN_BACKGROUND, shuffle, this_lane, warp_barrier};
+use super::{ALL_LANES, COPIES_IN_BACKGROUND, of_first_lane, this_lane, warp_barrier};
 use crate::simt::lanes::{Lanes, U32};
 use crate::simt::{F32, MAX_COPY, Mask, PASS, Quad, WARP};
 
@@ -251,9 +251,7 @@ pub(in crate::simt) unsafe fn atomic_swap(address: u64, value: u64) -> u64 {
             asm!("atom.relaxed.gpu.global.exch.b64 {}, [{}], {};", out(reg64) old,
                 in(reg64) address, in(reg64) value, options(nostack));
         }
-        let low = shuffle(ALL_LANES, old as u32, 0, WARP - 1);
-        let high = shuffle(ALL_LANES, (old >> 32) as u32, 0, WARP - 1);
-        u64::from(high) << 32 | u64::from(low)
+        of_first_lane(old)
     }
 }
 
@@ -385,4 +383,31 @@ pub(in crate::simt) unsafe fn acquire(address: u64) -> u64 {
             options(nostack));
     }
     word
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn release_store(address: u64, value: u64) {
+    // SAFETY: the caller's contract. The barrier puts the other lanes' accesses before the release.
+    unsafe {
+        warp_barrier(ALL_LANES);
+        if this_lane() == 0 {
+            asm!("st.release.gpu.global.u64 [{}], {};", in(reg64) address, in(reg64) value,
+                options(nostack));
+        }
+    }
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn acquire_from_host(address: u64) -> u64 {
+    let mut word = 0;
+    // SAFETY: the caller's contract, and the whole warp is here. One lane reads, as each read of
+    // host memory may be a request of its own, with another answer.
+    unsafe {
+        if this_lane() == 0 {
+            asm!("ld.acquire.sys.global.u64 {}, [{}];", out(reg64) word, in(reg64) address,
+                options(nostack));
+        }
+        warp_barrier(ALL_LANES);
+        of_first_lane(word)
+    }
 }

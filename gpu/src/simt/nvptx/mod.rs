@@ -26,6 +26,9 @@ pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
 /// Whether a warp may load what another block is writing, if it then throws the value away.
 pub(crate) const LOADS_MAY_RACE: bool = true;
 
+/// Whether a warp's values last from one phase to the next, outside a crew.
+pub(crate) const KEEPS_REGISTERS: bool = true;
+
 const ALL_LANES: u32 = u32::MAX;
 
 global_asm!(".extern .shared .align 16 .b8 block_memory[];");
@@ -106,6 +109,24 @@ impl Block {
         // SAFETY: reads a special register.
         unsafe { asm!("mov.u32 {}, %smid;", out(reg32) sm, options(pure, nomem, nostack)) };
         sm
+    }
+
+    /// A clock, the same in all lanes.
+    #[inline(always)]
+    pub(crate) fn now_ns(&self) -> u64 {
+        let now_ns;
+        // SAFETY: reads a special register, and the whole warp is here.
+        unsafe {
+            asm!("mov.u64 {}, %globaltimer;", out(reg64) now_ns, options(nomem, nostack));
+            of_first_lane(now_ns)
+        }
+    }
+
+    /// A barrier for the lanes of one warp.
+    #[inline(always)]
+    pub(crate) fn join_lanes(&self) {
+        // SAFETY: the whole warp is here.
+        unsafe { warp_barrier(ALL_LANES) };
     }
 
     /// `array`, which lies at `offset` bytes in the launch's argument.
@@ -273,6 +294,16 @@ fn thread() -> u32 {
 fn warp() -> u32 {
     // SAFETY: the whole warp is here.
     unsafe { shuffle(ALL_LANES, thread() / WARP, 0, WARP - 1) }
+}
+
+/// # Safety
+///
+/// The whole warp is here.
+#[inline(always)]
+unsafe fn of_first_lane(word: u64) -> u64 {
+    // SAFETY: the caller's contract.
+    let half = |bits: u64| u64::from(unsafe { shuffle(ALL_LANES, bits as u32, 0, WARP - 1) });
+    half(word >> 32) << 32 | half(word)
 }
 
 #[inline(always)]

@@ -30,8 +30,8 @@ pub(super) fn most_nodes(record: &Record) -> usize {
 
 impl Build<'_, '_> {
     pub(super) fn input(&mut self, port: layer::Port) -> Buffer {
-        let name = self.next_name(0);
-        self.b.input(name, port.width as usize, dtype(port.dtype))
+        let (chosen, name) = (self.options.input_type(self.ports[0]), self.next_name(0));
+        self.b.input(name, port.width as usize, chosen.unwrap_or(dtype(port.dtype)))
     }
 
     pub(super) fn output(&mut self, port: layer::Port, x: Buffer) {

@@ -3,7 +3,7 @@
 use deltastep_gpu::ops::Settings;
 use deltastep_gpu::ops::sampling::{Choice, MAX_VOCABULARY, Rule, Survey, Vocabulary};
 
-use crate::{Buffer, Builder, Dtype, Error, Indices, State, StateShape};
+use crate::{Buffer, Builder, Error, Indices, State, StateShape};
 
 /// How one token is chosen. A program takes it as an input, in the form of [`words`](Self::words), so
 /// it can differ from slot to slot and from step to step.
@@ -120,8 +120,8 @@ impl Builder<'_> {
             return;
         }
         let vocabulary = Vocabulary::new(width as u32);
-        let summary = self.scratch(vocabulary.summary_len() as usize, Dtype::F32);
-        let candidates = self.scratch(vocabulary.candidates_len() as usize, Dtype::F32);
+        let summary = self.own_scratch("sample", vocabulary.summary_len() as usize);
+        let candidates = self.own_scratch("sample", vocabulary.candidates_len() as usize);
 
         let mut op = self.begin("sample");
         op.reads("logits", logits, width);

@@ -7,6 +7,7 @@ use half::{bf16, f16};
 
 use super::{Format, MatrixShape};
 use crate::executor::Executor;
+use crate::state::Fingerprint;
 use crate::{Dtype, Error, Tensor};
 
 /// How one tensor holds both the gate and the up side of a gated map.
@@ -69,6 +70,11 @@ impl<'a> MatrixData<'a> {
     #[must_use]
     pub fn up_of(self, layout: GateUp) -> Self {
         Self { side: Some((layout, 1)), ..self }
+    }
+
+    pub(super) fn add_to(&self, fingerprint: &mut Fingerprint) {
+        fingerprint.add(self.values);
+        self.scales_and_biases.into_iter().flatten().for_each(|floats| fingerprint.add(floats));
     }
 
     /// Checks that it holds `count` matrices of this shape.

@@ -14,6 +14,7 @@ use super::handles::Key;
 use super::node::{Content, Node};
 use super::{Matrix, StepWeights, Taps, Vector};
 use crate::executor::{Executor, Region};
+use crate::state::Fingerprint;
 use crate::{DeltaWeights, Error, Tensor};
 
 /// Copies weights into a [`Program`](crate::Program) while it is made, so they need not outlive each
@@ -26,6 +27,7 @@ use crate::{DeltaWeights, Error, Tensor};
 pub struct Loader<'l, 'a> {
     executor: &'l mut Executor<'a>,
     nodes: &'l mut [Node],
+    fingerprint: Fingerprint,
 }
 
 impl<'l, 'a> Loader<'l, 'a> {
@@ -38,9 +40,10 @@ impl<'l, 'a> Loader<'l, 'a> {
         nodes: &'l mut [Node],
         load: impl FnOnce(&mut Loader<'_, '_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut loader = Self { executor, nodes };
+        let mut loader = Self { executor, nodes, fingerprint: Fingerprint::default() };
         loader.frequencies()?;
         load(&mut loader)?;
+        loader.executor.identity = loader.fingerprint.identity();
         let is_missing = |node: &&Node| matches!(node.content, Content::Weights { parts, loaded } if loaded < parts);
         let missing = loader.nodes.iter().find(is_missing);
         missing.map_or(Ok(()), |node| Err(Error::NotLoaded { tensor: node.name }))
@@ -112,6 +115,7 @@ impl<'l, 'a> Loader<'l, 'a> {
     ) -> Result<(), Error> {
         let (_, region) = self.find(handle.key)?;
         weights.check(&handle.shape)?;
+        weights.add_to(&mut self.fingerprint, &handle.shape);
         let input_limit = weights.upload(&handle.shape, self.executor, region)?;
         for node in self.nodes.iter_mut() {
             if let Content::Op(op) = &mut node.content
@@ -173,6 +177,7 @@ impl<'l, 'a> Loader<'l, 'a> {
     ) -> Result<(), Error> {
         let (name, region) = self.find(matrix.key)?;
         data.check(name, &matrix.shape, count)?;
+        data.add_to(&mut self.fingerprint);
         let layout = matrix.shape.layout();
         data.upload(
             self.executor,
@@ -193,13 +198,18 @@ impl<'l, 'a> Loader<'l, 'a> {
     ) -> Result<(), Error> {
         let (name, region) = self.find(key)?;
         values.check_weights(name, len)?;
+        self.fingerprint.add(values);
         self.executor
             .write_floats(region, |index| source(index).map_or(0.0, |it| values.get(it)))?;
         self.note(key, 0, 1)
     }
 
     fn find(&self, key: Key) -> Result<(&'static str, Region), Error> {
-        let Node { name, region, .. } = &self.nodes[key.find(self.nodes)?];
+        let Node { name, region, content: Content::Weights { .. }, .. } =
+            &self.nodes[key.find(self.nodes)?]
+        else {
+            return Err(Error::ForeignHandle);
+        };
         Ok((name, self.executor.plan.weights.part(region.offset, region.bytes)))
     }
 

@@ -31,7 +31,7 @@ impl Format {
     }
 
     /// The bits of a weight, its group or 0, and the type of its floats.
-    const fn parts(self) -> (usize, usize, Dtype) {
+    pub(crate) const fn parts(self) -> (usize, usize, Dtype) {
         match self {
             Self::Float(dtype) => (8 * dtype.bytes(), 0, dtype),
             Self::Affine { bits, group, dtype } => (bits, group, dtype),

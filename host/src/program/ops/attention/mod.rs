@@ -9,7 +9,7 @@ pub use rope::Rope;
 
 use crate::program::draft::Draft;
 use crate::program::handles::Key;
-use crate::{Buffer, Builder, Cache, CacheShape, Dtype, Norm};
+use crate::{Buffer, Builder, Cache, CacheShape, Norm};
 
 const NAME: &str = "attention";
 
@@ -147,8 +147,8 @@ impl Builder<'_> {
             op.end(Settings::Attention(settings));
         }
 
-        let sums = self.scratch(layout.sums_width() as usize, Dtype::F32);
-        let peaks = self.scratch(layout.peaks_width() as usize, Dtype::F32);
+        let sums = self.own_scratch(NAME, layout.sums_width() as usize);
+        let peaks = self.own_scratch(NAME, layout.peaks_width() as usize);
         let mut op = self.begin(NAME);
         attention.name_entry(&mut op, cache, &inputs, frequencies);
         inputs.name_queries(&mut op, shape, steps);

@@ -4,7 +4,7 @@ use deltastep_gpu::ops::Settings;
 use deltastep_gpu::ops::rows::{Axis, Gate, HeadsBackward, RmsNormBackward, Sums};
 
 use super::grouped::Formula;
-use crate::{Buffer, Builder, Dtype, RmsNorm};
+use crate::{Buffer, Builder, RmsNorm};
 
 const NAME: &str = "rms_norm_backward";
 
@@ -69,7 +69,7 @@ impl Builder<'_> {
         } else {
             (Formula::RmsNormBackward(formula), x.width())
         };
-        let terms = if dw.is_some() { Some(self.scratch(terms_width, Dtype::F32)) } else { None };
+        let terms = if dw.is_some() { Some(self.own_scratch(NAME, terms_width)) } else { None };
         operands.output.0 = "x's gradient";
         operands.own_input = ("output_gradient", Some(output_gradient));
         operands.own_outputs = [("z's gradient", dz, x.width()), ("terms", terms, terms_width)];
@@ -78,7 +78,7 @@ impl Builder<'_> {
         if let (Some(mut terms), Some(dw)) = (terms, dw) {
             // Groups come first, because that sum can be shared out by token.
             if has_heads && terms_width > group {
-                let of_token = self.scratch(group, Dtype::F32);
+                let of_token = self.own_scratch(NAME, group);
                 self.sum(Axis::Groups(groups as u32), terms, of_token, group);
                 terms = of_token;
             }

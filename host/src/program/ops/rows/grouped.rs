@@ -4,7 +4,7 @@ use deltastep_gpu::ops::Settings;
 use deltastep_gpu::ops::rows::{self as kernel, Grouped, Groups, Role};
 
 use crate::program::draft::Draft;
-use crate::{Buffer, Builder, Dtype, Vector};
+use crate::{Buffer, Builder, Vector};
 
 /// Which op it is.
 #[derive(Clone, Copy)]
@@ -113,7 +113,7 @@ impl Builder<'_> {
         let mut groups = Groups::new(its.groups() as u32, its.group as u32);
         let (mut summaries, width) = (None, groups.scratch_width() as usize);
         if matches!(groups.role, Role::Survey) {
-            let scratch = self.scratch(width, Dtype::F32);
+            let scratch = self.own_scratch(name, width);
             let mut op = self.begin(name);
             its.name_inputs(&mut op);
             op.writes("summaries", scratch, width);

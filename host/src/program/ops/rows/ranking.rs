@@ -4,7 +4,7 @@ use deltastep_gpu::ops::Settings;
 use deltastep_gpu::ops::rows::TopK;
 
 use super::grouped::{Formula, Operands};
-use crate::{Buffer, Builder, Dtype, Indices};
+use crate::{Buffer, Builder, Indices};
 
 impl Builder<'_> {
     /// eˣ/Σeˣ over each row. The output may be `x`.
@@ -35,7 +35,7 @@ impl Builder<'_> {
         }
         let (top_k, mut maxima) = (TopK::new(width as u32, k as u32), None);
         if let Some((survey, segments)) = top_k.survey() {
-            let scratch = self.scratch(segments as usize, Dtype::F32);
+            let scratch = self.own_scratch("top_k", segments as usize);
             let mut op = self.begin("top_k");
             op.reads("x", x, width);
             op.writes("maxima", scratch, scratch.width());

@@ -94,6 +94,11 @@ impl Builder<'_> {
         let settings = kernel::rho::Forward::new(shape.tiling(), chunk, tokens);
         let scratch = match saturate(settings.scratch_len()) {
             0 => None,
+            len if len > Buffer::MAX_WIDTH => {
+                let must_be =
+                    "at most 2²⁴ floats a slot; a chunk as long as a call needs none for the state";
+                return self.fail(NAME, crate::Fault::Setting { what: "the scratch", must_be });
+            }
             len => Some(self.rows(NAME, Role::Scratch, len, Dtype::F32, true)),
         };
 
@@ -116,7 +121,7 @@ impl Builder<'_> {
     const fn keep_unless_stepped(&mut self, name: &'static str, state: Option<State>) {
         if let Some(state) = state
             && !self.has_failed()
-            && let Content::State { is_stepped: false } =
+            && let Content::State { is_stepped: false, .. } =
                 self.nodes[state.key.node as usize].content
         {
             let mut op = self.begin(name);

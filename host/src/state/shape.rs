@@ -4,10 +4,9 @@ use deltastep_gpu::delta::MAX_TAPS;
 use deltastep_gpu::ops::recurrent::{MAX_WHOLE_LINE, Tiling, rho};
 use deltastep_gpu::ops::sampling::COUNTER_LEN;
 
-use super::Buffer;
 use crate::error::attempt;
 use crate::executor::saturate;
-use crate::{DeltaShape, Error};
+use crate::{Buffer, DeltaShape, Error};
 
 /// The limit of each size that a warp need not hold whole.
 const MAX_DIM: usize = 1 << 16;
@@ -18,22 +17,36 @@ const MAX_DIM: usize = 1 << 16;
 /// gives it, as f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StateShape {
-    pub(super) kind: Kind,
-    pub(super) heads: usize,
+    pub(crate) kind: Kind,
+    pub(crate) heads: usize,
     /// What a kernel sums over: K, the state size, L, or the channels.
-    pub(super) depth: usize,
+    pub(crate) depth: usize,
     /// What it does not: V, the size of a head, E, or the taps.
-    pub(super) lines: usize,
+    pub(crate) lines: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Step { key_heads: usize, taps: usize },
     Convolution,
     DeltaRule,
     Mamba2,
     Rho,
     Sampler,
+}
+
+impl Kind {
+    /// Its number in a snapshot. Caches follow.
+    pub(crate) const fn code(self) -> u32 {
+        match self {
+            Self::Step { .. } => 1,
+            Self::Convolution => 2,
+            Self::DeltaRule => 3,
+            Self::Mamba2 => 4,
+            Self::Rho => 5,
+            Self::Sampler => 6,
+        }
+    }
 }
 
 impl StateShape {
@@ -83,7 +96,7 @@ impl StateShape {
     }
 
     /// A step with a state of this shape.
-    pub(super) const fn as_step(&self) -> Option<DeltaShape> {
+    pub(crate) const fn as_step(&self) -> Option<DeltaShape> {
         let Kind::Step { key_heads, taps } = self.kind else { return None };
         let shape = DeltaShape::kda(self.heads, self.depth)
             .with_key_heads(key_heads)
@@ -92,7 +105,7 @@ impl StateShape {
     }
 
     /// `==`, for a constant.
-    pub(super) const fn is(&self, other: &Self) -> bool {
+    pub(crate) const fn is(&self, other: &Self) -> bool {
         let is_same_kind = match (self.kind, other.kind) {
             (
                 Kind::Step { key_heads, taps },
@@ -111,7 +124,7 @@ impl StateShape {
             && self.lines == other.lines
     }
 
-    pub(super) const fn check(&self) -> Result<(), Error> {
+    pub(crate) const fn check(&self) -> Result<(), Error> {
         if let Some(shape) = self.as_step() {
             return shape.check();
         } else if matches!(self.kind, Kind::Convolution) {
@@ -135,7 +148,7 @@ impl StateShape {
     }
 
     /// How the matrices of the delta rule, Mamba-2 or rho lie in a bank, once they have been checked.
-    pub(super) const fn tiling(&self) -> Tiling {
+    pub(crate) const fn tiling(&self) -> Tiling {
         let (heads, lines, depth) = (self.heads as u32, self.lines as u32, self.depth as u32);
         match self.kind {
             Kind::Rho => Tiling::of_passes(heads, lines, depth),
@@ -147,7 +160,7 @@ impl StateShape {
     ///
     /// A convolution has a line of channels for each earlier input, newest first. Rho's matrices are
     /// followed by a line of its norm for each head. Each line is padded to 4 floats.
-    pub(super) const fn stored_len(&self) -> u64 {
+    pub(crate) const fn stored_len(&self) -> u64 {
         if let Some(shape) = self.as_step() {
             return shape.layout().bank_len() as u64;
         }
@@ -156,56 +169,6 @@ impl StateShape {
             Kind::Sampler => self.depth.next_multiple_of(4) as u64,
             Kind::Rho => rho::bank_len(&self.tiling()),
             _ => self.tiling().floats(),
-        }
-    }
-
-    /// The index in the plain layout of a stored float, unless it is padding. Not for the fused step.
-    pub(super) fn plain_index(&self, stored: usize) -> Option<usize> {
-        let Self { kind, heads, depth, lines } = *self;
-        let in_lines = |stored: usize| {
-            let width = depth.next_multiple_of(4);
-            (stored % width < depth).then_some((stored / width, stored % width))
-        };
-        if kind == Kind::Convolution {
-            return in_lines(stored).map(|(age, channel)| (channel + 1) * (lines - 1) - 1 - age);
-        } else if kind == Kind::Sampler {
-            return in_lines(stored).map(|(_, digit)| digit);
-        }
-        let tiling = self.tiling();
-        if let Some(in_norms) = stored.checked_sub(tiling.floats() as usize) {
-            return in_lines(in_norms).map(|(head, at)| (heads * lines + head) * depth + at);
-        }
-        let [head, line, at] = tiling.element(stored as u32)?.map(|index| index as usize);
-        Some(match kind {
-            Kind::Mamba2 => (head * lines + line) * depth + at,
-            _ => (head * depth + at) * lines + line,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    extern crate std;
-
-    use std::vec::Vec;
-
-    use super::*;
-
-    #[test]
-    fn a_bank_holds_each_element_once() {
-        for (depth, lines) in [(1, 1), (5, 8), (128, 3), (131, 7), (256, 5)] {
-            for shape in [
-                StateShape::convolution(depth, lines),
-                StateShape::delta_rule(3, depth, lines),
-                StateShape::mamba2(2, lines + 8, depth),
-                StateShape::rho(2, 3 * depth, lines + 8),
-                StateShape::sampler(),
-            ] {
-                let stored = 0..shape.stored_len() as usize;
-                let mut held: Vec<_> = stored.filter_map(|at| shape.plain_index(at)).collect();
-                held.sort_unstable();
-                assert!(held.into_iter().eq(0..shape.len()), "{shape:?}");
-            }
         }
     }
 }

@@ -1,5 +1,37 @@
 //! The kernels as PTX, which `cargo xtask ptx` regenerates. The driver compiles an image for any
 //! GPU of its architecture or a later one.
+//!
+//! This crate is a part of `deltastep` and is released with it. Its interface changes from release
+//! to release: depend on `deltastep`.
+
+#![no_std]
+
+use miniz_oxide::inflate::decompress_slice_iter_to_slice;
+
+/// Bytes that are kept deflated.
+#[derive(Clone, Copy, Debug)]
+pub struct Packed {
+    /// Their true length.
+    pub len: usize,
+    deflated: &'static [u8],
+}
+
+impl Packed {
+    /// Writes them to `to`, and says whether it has just that length.
+    pub fn unpack(&self, to: &mut [u8]) -> bool {
+        let pieces = core::iter::once(self.deflated);
+        decompress_slice_iter_to_slice(to, pieces, false, true) == Ok(to.len())
+    }
+}
+
+/// What a driver can load.
+#[derive(Clone, Copy, Debug)]
+pub struct Code {
+    /// The PTX, and a NUL.
+    pub text: Packed,
+    /// What `ptxas` made of it, each with the one architecture that runs it. See `build.rs`.
+    pub compiled: &'static [(u32, Packed)],
+}
 
 /// One module's kernels for one architecture.
 #[derive(Clone, Copy, Debug)]
@@ -10,8 +42,8 @@ pub struct Image {
     pub ptx_version: (u32, u32),
     /// Whether its blocks may be launched before the launch ahead of them has ended.
     pub starts_early: bool,
-    /// The text, and a NUL for the driver.
-    pub text: &'static str,
+    /// The kernels.
+    pub code: Code,
 }
 
 /// Every GPU from this architecture on runs one of the images.
@@ -45,10 +77,7 @@ macro_rules! module {
                 architecture: $architecture,
                 ptx_version: ptx_version($architecture),
                 starts_early: $architecture >= 90,
-                text: concat!(
-                    include_str!(concat!("../ptx/", $name, ".sm_", $architecture, ".ptx")),
-                    "\0"
-                ),
+                code: include!(concat!(env!("OUT_DIR"), "/", $name, ".sm_", $architecture, ".ptx.rs")),
             }),+],
         }
     };
@@ -73,5 +102,4 @@ pub static PROGRAM: Module = module!("program", 1, 87, 72);
 pub static OPS: Module = module!("ops", 2, 90, 72);
 
 /// The backward ops.
-#[cfg(feature = "grad")]
 pub static GRAD: Module = module!("grad", 3, 72);

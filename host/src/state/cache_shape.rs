@@ -76,20 +76,24 @@ impl CacheShape {
     }
 
     /// With `group` query heads for each of its own, once it has been checked.
-    pub(super) const fn layout(&self, group: usize) -> Layout {
+    pub(crate) const fn layout(&self, group: usize) -> Layout {
         let Self { kv_heads, parts: [first, second], is_latent, capacity, dtype } = *self;
         let (parts, dtype) = ([first as u32, second as u32], dtype.for_kernel());
         Layout::new(kv_heads as u32, group as u32, parts, is_latent, capacity as u32, dtype)
     }
 
     /// What one slot takes, once it has been checked.
-    pub(super) const fn slot_bytes(&self) -> u64 {
+    pub(crate) const fn slot_bytes(&self) -> u64 {
         self.layout(1).head_start(1, 0)
     }
 
-    /// The stored place of each element of one head's entry.
-    pub(super) fn places(&self) -> impl Iterator<Item = usize> + use<> {
-        let second_start = self.layout(1).second_start() as usize;
-        (0..self.parts[0]).chain(second_start..second_start + self.parts[1])
+    /// Where the second part starts in one head's entry, as it is stored.
+    pub(super) const fn second_start(&self) -> usize {
+        self.parts[0].next_multiple_of(Layout::PART_MULTIPLE as usize)
+    }
+
+    /// The elements of that entry.
+    pub(super) const fn stored_entry_len(&self) -> usize {
+        self.second_start() + self.parts[1].next_multiple_of(Layout::PART_MULTIPLE as usize)
     }
 }

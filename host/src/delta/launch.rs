@@ -1,0 +1,101 @@
+//! A step's way through the mailbox: by its own entry points, or by the program kernel if resident.
+
+use deltastep_gpu::simt;
+
+use super::{DeltaStep, NAMES, OUTPUT};
+use crate::control::Stepper;
+use crate::executor::{Executor, Places, Plan, Region, Request};
+use crate::state::Parts;
+use crate::{Dtype, Error, StateShape};
+
+/// The types of a step's inputs and of its output.
+pub(super) type Dtypes = [Dtype; 7];
+
+impl DeltaStep<'_> {
+    /// `slots` have been checked, and `dtypes` are floats.
+    pub(super) fn request<'r>(
+        &self,
+        slots: &'r [usize],
+        dtypes: Dtypes,
+        timed: bool,
+    ) -> Request<'r> {
+        let form = dtypes.iter().rev().fold(0, |form, dtype| form << 2 | dtype.code());
+        let (mut ports, plan) =
+            (NAMES.into_iter().zip(dtypes).zip(self.shape.row_lens()), &self.executor.plan);
+        let flat = |((name, dtype), len)| (name, dtype, len);
+        let output = ports.next_back().into_iter().map(flat);
+        let places = Places::new(plan, slots.len(), ports.map(flat), output);
+        Request { slots, tokens: 1, form, places, timed }
+    }
+}
+
+impl<'a> Stepper<'a> for DeltaStep<'a> {
+    const PLAIN_FORM: u32 = 0;
+
+    fn core(&mut self) -> (&mut Executor<'a>, Parts<'_>) {
+        (&mut self.executor, Parts::One(StateShape::step(self.shape)))
+    }
+
+    fn executor(&self) -> &Executor<'a> {
+        &self.executor
+    }
+
+    fn lay_out(&self, form: u32) -> Option<(usize, Places)> {
+        let dtypes = core::array::from_fn(|i| Dtype::float_of(form >> (2 * i) & 3));
+        let request = self.request(&[0], dtypes, false);
+        (request.form == form).then_some((1, request.places))
+    }
+
+    fn start(
+        &mut self,
+        request: Request<'_>,
+        fill: impl FnOnce(&mut [u8], &Places),
+    ) -> Result<(), Error> {
+        #[cfg(feature = "cuda")]
+        if self.executor.is_resident() && self.resident_form != Some(request.form) {
+            self.resident_form = None;
+            super::resident::write_instruction(&mut self.executor, &self.step, &request.places)?;
+            self.resident_form = Some(request.form);
+        }
+        let Self { executor, shape, step, kernels, .. } = self;
+        let (plan, lens) = (executor.plan, shape.row_lens());
+        executor.submit(Parts::One(StateShape::step(*shape)), request, fill, |launcher, places| {
+            let (at, mut views) = (launcher.addresses, [simt::Tensor::EMPTY; 7]);
+            let places = places.inputs().iter().take(OUTPUT).chain(places.outputs());
+            for ((view, place), len) in views.iter_mut().zip(places).zip(lens) {
+                let (bytes, dtype) = (place.region.span(at.mailbox), place.dtype.for_kernel());
+                *view = simt::Tensor { bytes, row_stride: len as u32, dtype };
+            }
+            let operands = operands(views, &plan, at.memory);
+            #[allow(unsafe_code)]
+            // SAFETY: all views are of the plan's pieces.
+            unsafe {
+                #[cfg(feature = "cuda")]
+                if let Some(function) = launcher.resident() {
+                    return super::resident::launch(launcher, &function, &plan, step, &operands);
+                }
+                kernels.launch(launcher, step, &operands)
+            }
+        })
+    }
+
+    #[cfg(feature = "cuda")]
+    fn resident_kernel(
+        &mut self,
+        gpu: &crate::cuda::Gpu,
+    ) -> Result<crate::executor::Function, Error> {
+        super::resident::load(gpu, &self.step)
+    }
+}
+
+/// The tensors of a step, and then its weights and state in the device memory at `memory`.
+pub(super) fn operands(tensors: [simt::Tensor; 7], plan: &Plan, memory: u64) -> [simt::Tensor; 9] {
+    let [q, k, v, g, beta, z, output] = tensors;
+    let floats = |region: Region, row_stride| simt::Tensor {
+        bytes: region.span(memory),
+        row_stride,
+        dtype: simt::Dtype::F32,
+    };
+    let banks = floats(plan.banks, (plan.bank_bytes / 4) as u32);
+    [q, k, v, g, beta, z, output, floats(plan.weights, 0), banks]
+}
