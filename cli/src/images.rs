@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use clap::builder::RangedU64ValueParser;
-use deltastep::{Footprint, Image, Model, ModelOptions};
+use deltastep::{Error, Footprint, Image, ImageErrorKind, Model, ModelOptions};
 
 use crate::device::{Processor, one_to};
 use crate::failure::Failure;
@@ -22,7 +22,14 @@ pub fn open(path: &Path) -> Result<Image<File>, Failure> {
             let advice = "`deltastep pack` makes an image from a checkpoint's folder";
             return Err(Failure::Input(format!("is not a regular file; {advice}")));
         }
-        Ok(Image::open_with(File::open(path).map_err(unreadable)?, &mut vec![0; PIECE_BYTES])?)
+        let image =
+            Image::open_with(File::open(path).map_err(unreadable)?, &mut vec![0; PIECE_BYTES]);
+        image.map_err(|error| match (error, deltastep_pack::explain_foreign_file(path)) {
+            (Error::Image(it), Some(advice)) if it.kind() == ImageErrorKind::NotAnImage => {
+                Failure::Input(format!("is not a deltastep image: {advice}"))
+            }
+            _ => error.into(),
+        })
     };
     open().map_err(|failure| failure.within(path.display()))
 }

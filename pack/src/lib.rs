@@ -47,6 +47,8 @@ pub use policy::Policy;
 pub use progress::{Progress, Stage};
 pub use report::Report;
 pub use source::{fetch, is_hub_id};
+#[doc(hidden)]
+pub use tensors::foreign::identify as explain_foreign_file;
 
 /// Packs a language model's checkpoint, a folder or an id to [`fetch`], into the image `output`. Or
 /// packs a policy: a layer list, or a folder with one that is called `policy.json`.
@@ -78,11 +80,27 @@ pub fn pack(
     let config = source::read_config(&folder)?;
     let family = families::Family::of(&folder.join(source::CONFIG).to_string_lossy(), &config)?;
     let weight_files = source::weight_files(&folder)?;
-    weight_files.iter().try_for_each(|file| output.spare(file))?;
-    source::small_files(&folder).try_for_each(|file| output.spare(file))?;
+    spare_source(&output, &folder)?;
 
     let mut plan = family.plan(&tensors::Tensors::open(&weight_files)?)?;
     let vocabulary = family.config.size("vocab_size")?;
     source::text::attach(&mut plan, &folder, [&family.outer, &family.config], vocabulary)?;
     plan.write(&output, options, &mut watch)
+}
+
+/// Checks that writing `output` replaces no file that packing a local `source` reads. Not a stable
+/// interface.
+#[doc(hidden)]
+pub fn spare_source(output: &OutputFile, source: &Path) -> Result<(), Error> {
+    if let Some(policy) = Policy::find(source)? {
+        return policy.spare(output);
+    }
+    let weights = source::weight_files(source).unwrap_or_default();
+    source::small_files(source).chain(weights).try_for_each(|file| output.spare(file))
+}
+
+/// Whether `source` names a shape with random weights. Not a stable interface.
+#[doc(hidden)]
+pub fn is_seeded(source: &Path) -> bool {
+    seeded::wish(source).is_some()
 }

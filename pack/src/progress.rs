@@ -6,6 +6,8 @@
 pub enum Stage {
     /// One file comes from the hub. Progress counts its bytes.
     Download,
+    /// The hub is out of reach or refuses, so the revision in the cache is used. It has no bytes.
+    FromCache,
     /// The image is written. Progress counts the bytes of all its tensors.
     Pack,
 }

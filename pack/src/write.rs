@@ -80,7 +80,11 @@ impl Plan {
         report.error = all.relative_error();
         report.size_bytes = file.metadata().map_err(Error::new)?.len();
         #[cfg(feature = "host")]
-        check_limits(file).map_err(|error| Error::new(error).within("the model cannot be run"))?;
+        if let Err(error) = check_limits(file) {
+            refuse!(
+                "the model cannot be run: {error}; check its settings against the limits in the manual"
+            );
+        }
         Ok(report)
     }
 

@@ -14,9 +14,9 @@ if (($# == 0)); then
     deltastep=(cargo run --quiet --locked --manifest-path "$here/../../Cargo.toml" --)
 fi
 
-# An empty cache, so that each image is packed anew.
+# Empty caches, so that the model is downloaded and each image is packed anew.
 DELTASTEP_CACHE=$(mktemp -d)
-export DELTASTEP_CACHE
+export DELTASTEP_CACHE HF_HUB_CACHE=$DELTASTEP_CACHE/hub
 trap 'rm -rf "$DELTASTEP_CACHE"' EXIT
 
 run() {

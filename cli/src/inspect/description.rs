@@ -7,6 +7,7 @@ use deltastep::{Device, Error, Footprint, Image};
 use deltastep_image::{self as format, Record, Scalar};
 use serde::Serialize;
 
+use super::{Args, Feature};
 use crate::failure::Failure;
 
 /// An image as a whole.
@@ -65,6 +66,7 @@ pub struct Tensor {
 pub struct Memory {
     pub batch: usize,
     pub context: Option<usize>,
+    pub with: Vec<String>,
     pub host_bytes: usize,
     pub cuda_host_bytes: usize,
     pub device_bytes: u64,
@@ -73,6 +75,8 @@ pub struct Memory {
     pub state_bytes: u64,
     pub cache_bytes: u64,
     pub scratch_bytes: u64,
+    pub snapshot_bytes: usize,
+    pub recording_bytes: Option<usize>,
 }
 
 impl Description {
@@ -149,9 +153,17 @@ impl Layer {
 
 impl Memory {
     /// `context` is the size of the caches, if there are any.
-    pub fn new(footprint: Footprint, batch: usize, context: Option<usize>) -> Self {
+    pub(super) fn new(
+        footprint: Footprint,
+        args: &Args,
+        with: &[Feature],
+        context: Option<usize>,
+    ) -> Self {
         Self {
-            batch,
+            batch: args.batch,
+            with: with.iter().map(|feature| format!("{feature:?}").to_lowercase()).collect(),
+            snapshot_bytes: footprint.snapshot_bytes,
+            recording_bytes: args.record_steps.map(|steps| footprint.recording_bytes(steps)),
             context,
             host_bytes: footprint.host_bytes,
             cuda_host_bytes: footprint.cuda_host_bytes,

@@ -26,9 +26,39 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = images::context())]
     context: Option<usize>,
 
+    /// Give the memory for a language model that takes or gives these [default: logits]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    with: Vec<Feature>,
+
+    /// Give the memory with room for a flight recorder, and for a recording of N steps
+    #[arg(long, value_name = "N", value_parser = one_to(1 << 30))]
+    record_steps: Option<usize>,
+
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+}
+
+/// One of the [`ModelOptions`].
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Feature {
+    Embeddings,
+    Hidden,
+    Logits,
+    Sampling,
+    Mask,
+}
+
+impl Feature {
+    fn added_to(options: ModelOptions, feature: &Self) -> ModelOptions {
+        match feature {
+            Self::Embeddings => options.with_embeddings(),
+            Self::Hidden => options.with_hidden(),
+            Self::Logits => options.with_logits(),
+            Self::Sampling => options.with_sampling(),
+            Self::Mask => options.with_mask(),
+        }
+    }
 }
 
 /// Runs the command.
@@ -40,9 +70,13 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let device = choice.device.open()?.device;
 
     let context = image.context().map(|own| args.context.unwrap_or(own));
-    let options = ModelOptions::new(Capacity::new(args.batch, args.batch));
+    let capacity = Capacity::new(args.batch, args.batch);
+    let capacity = args.record_steps.map_or(capacity, |_| capacity.with_recorder());
+    let is_default = args.with.is_empty() && image.vocabulary().is_some();
+    let with = if is_default { &[Feature::Logits] } else { &args.with[..] };
+    let options = with.iter().fold(ModelOptions::new(capacity), Feature::added_to);
     let footprint = images::footprint(&image, images::with_context(options, context));
-    let memory = Memory::new(footprint.map_err(in_image)?, args.batch, context);
+    let memory = Memory::new(footprint.map_err(in_image)?, args, with, context);
     let description = Description::new(&image, &device, memory).map_err(in_image)?;
     if args.json { console::json(&description) } else { text::print(&description) }
 }

@@ -45,7 +45,10 @@ fn print_layers(layers: &[Layer]) -> Result<(), Failure> {
 
 fn print_memory(memory: &Memory) -> Result<(), Failure> {
     let caches = memory.context.map(|tokens| format!(", with caches of {tokens} tokens"));
-    field("memory", format!("for a batch of {}{}", memory.batch, caches.unwrap_or_default()))?;
+    let with = (!memory.with.is_empty()).then(|| format!(", with {}", memory.with.join(" and ")));
+    let (caches, with) = (caches.unwrap_or_default(), with.unwrap_or_default());
+    field("memory", format!("for a batch of {}{caches}{with}", memory.batch))?;
+    let recording = memory.recording_bytes.map(|bytes| ("  recording", bytes as u64));
     for (label, bytes) in [
         ("  CPU: arena", memory.host_bytes as u64),
         ("  GPU: arena", memory.cuda_host_bytes as u64),
@@ -55,7 +58,11 @@ fn print_memory(memory: &Memory) -> Result<(), Failure> {
         ("    state", memory.state_bytes),
         ("    caches", memory.cache_bytes),
         ("    scratch", memory.scratch_bytes),
-    ] {
+        ("  snapshot", memory.snapshot_bytes as u64),
+    ]
+    .into_iter()
+    .chain(recording)
+    {
         field(label, format!("{bytes:>12} bytes  {:>10}", size(bytes)))?;
     }
     Ok(())

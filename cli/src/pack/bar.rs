@@ -27,6 +27,11 @@ impl Bar {
     /// Brings the display up to date.
     pub fn show(&mut self, progress: Progress<'_>) {
         let Progress { stage, name, done_bytes, total_bytes, .. } = progress;
+        if stage == Stage::FromCache {
+            console::note(format_args!(
+                "the hub does not give {name}, so the copy in its cache is used"
+            ));
+        }
         if done_bytes >= total_bytes {
             // An unfinished bar clears its line when it is dropped.
             self.current = None;

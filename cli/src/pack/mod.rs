@@ -3,16 +3,16 @@
 mod bar;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use bar::Bar;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use deltastep_pack::{Options, Policy, Report};
+use deltastep_text::{Chat, Error as TextError, Tokenizer};
 
-use crate::console;
 use crate::device::{Choice, DeviceChoice};
 use crate::failure::Failure;
-use crate::policy;
+use crate::{console, images, policy};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,7 +93,21 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let report = deltastep_pack::pack(&args.source, &args.output, &options, |progress| {
         bar.show(progress);
     })?;
+    drop(bar);
+    try_text(&args.output);
     print_report(&report)
+}
+
+/// Says now, and not on the robot, if an image's tokenizer or chat template cannot be used.
+pub fn try_text(image: &Path) {
+    let Ok(image) = images::open(image) else { return };
+    let chat = Chat::new().with_message("user", "Hello");
+    match Tokenizer::from_image(&image).and_then(|tokenizer| tokenizer.encode_chat(&chat)) {
+        Ok(_) | Err(TextError::NoTokenizer | TextError::NoChatTemplate) => {}
+        Err(error) => console::note(format_args!(
+            "the image runs on token ids, but a prompt will fail: {error}"
+        )),
+    }
 }
 
 /// Prints the figures as results and the notes as messages.

@@ -42,17 +42,30 @@ pub fn image_of(model: &Path, choices: &Choices, choice: Choice) -> Result<Image
 /// A mistyped path such as `models/mine.dstep` also has the form of an id, but must not go to the hub.
 fn is_source(model: &Path) -> bool {
     let is_name = model.to_str().is_some_and(deltastep_pack::is_hub_id);
-    model.is_dir() || is_name && !model.exists() && model.extension() != Some(EXTENSION.as_ref())
+    let is_list =
+        model.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) && model.exists();
+    let is_local = model.is_dir() || is_list || deltastep_pack::is_seeded(model);
+    is_local || is_name && !model.exists() && model.extension() != Some(EXTENSION.as_ref())
 }
 
 fn packed(source: &Path, choices: &Choices, choice: Choice) -> Result<Image<File>, Failure> {
     let (options, mut bar) = (choices.options(choice), Bar::new());
-    let folder = deltastep_pack::fetch(source, |progress| bar.show(progress))?;
+    let is_id = source.to_str().is_some_and(deltastep_pack::is_hub_id) && !source.exists();
+    let local = if is_id {
+        deltastep_pack::fetch(source, |progress| bar.show(progress))?
+    } else {
+        source.into()
+    };
     // An id stays an id, so that the image of a new revision replaces that of the old one.
     let name = fs::canonicalize(source).unwrap_or_else(|_| source.to_owned());
     let request = hash(&format!("{name:?} {choices:?}"));
     let mut stamps = vec![env!("CARGO_PKG_VERSION").to_owned()];
-    stamp(&folder, MAX_DEPTH, &mut stamps);
+    // A layer list's weights lie beside it.
+    stamp(
+        if name.is_file() { name.parent().unwrap_or(&name) } else { &local },
+        MAX_DEPTH,
+        &mut stamps,
+    );
     stamps.sort();
 
     let cache = cache_folder()?;
@@ -63,8 +76,9 @@ fn packed(source: &Path, choices: &Choices, choice: Choice) -> Result<Image<File
             Err(failure) => console::note(format_args!("packing again: {failure}")),
         }
     }
-    let report = deltastep_pack::pack(&folder, &path, &options, |progress| bar.show(progress))?;
+    let report = deltastep_pack::pack(&local, &path, &options, |progress| bar.show(progress))?;
     drop(bar);
+    crate::pack::try_text(&path);
     report.notes.iter().for_each(console::note);
     console::note(format_args!(
         "packed {} into {}",

@@ -113,5 +113,6 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
 fn place(path: &Path, model: &Path) -> Result<OutputFile, Failure> {
     let out = OutputFile::new(path)?;
     out.spare(model)?;
+    deltastep_pack::spare_source(&out, model)?;
     Ok(out)
 }

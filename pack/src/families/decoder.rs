@@ -58,7 +58,9 @@ impl<'c> Decoder<'c> {
         let names = || tensors.names().filter(|name| !is_skipped(name));
         let root =
             names().find_map(|name| name.split_once("layers.0.")).map_or("model.", |it| it.0);
-        let head = names().find(|name| name.ends_with(HEAD)).unwrap_or(HEAD);
+        let usual_head =
+            root.strip_suffix(".model.").map_or(HEAD.into(), |outer| format!("{outer}.{HEAD}"));
+        let head = names().find(|name| name.ends_with(HEAD)).unwrap_or(&usual_head);
         let mut may_be_tied = false;
         for settings in [&family.outer, config] {
             may_be_tied |=

@@ -37,7 +37,11 @@ pub(super) fn plan(checkpoint: &Checkpoint<'_>) -> Result<Plan> {
     for index in 0..decoder.layers {
         decoder.push((index, "norm", &["mixer"]), mixer, names::mamba2)?;
     }
-    decoder.finish("norm_f")
+    let mut plan = decoder.finish("norm_f")?;
+    let note = "each of the groups is normed alone, as in training; transformers without its fused \
+                kernels norms them together, and gives other logits";
+    plan.notes.extend((groups > 1).then(|| note.to_owned()));
+    Ok(plan)
 }
 
 /// What a `time_step_limit` must be.

@@ -103,14 +103,18 @@ pub(crate) fn attention(tensors: &Tensors, prefix: &str, need: Need) -> Result<W
 /// A gated MLP.
 pub(crate) fn mlp(tensors: &Tensors, prefix: &str, need: Need) -> Result<Weights> {
     const TABLE: &[(Role, &[&str])] = &[
-        (Role::Gate, &["gate_proj.weight", "w1.weight"]),
-        (Role::Up, &["up_proj.weight", "w3.weight"]),
-        (Role::Down, &["down_proj.weight", "w2.weight"]),
+        (Role::Gate, &["gate_proj.weight"]),
+        (Role::Up, &["up_proj.weight"]),
+        (Role::Down, &["down_proj.weight"]),
         (Role::GateBias, &["gate_proj.bias"]),
         (Role::UpBias, &["up_proj.bias"]),
         (Role::DownBias, &["down_proj.bias"]),
     ];
-    from_table(tensors, prefix, need, TABLE)
+    const NUMBERED: &[(Role, &[&str])] =
+        &[(Role::Gate, &["w1.weight"]), (Role::Up, &["w3.weight"]), (Role::Down, &["w2.weight"])];
+    let is_numbered =
+        ["w1", "w2"].iter().any(|name| tensors.has_module(&format!("{prefix}{name}")));
+    from_table(tensors, prefix, need, if is_numbered { NUMBERED } else { TABLE })
 }
 
 /// A mixture of experts, with its router and its shared expert.

@@ -66,7 +66,11 @@ pub(super) fn attention(
     if config.or("use_sliding_window", true)? {
         config.only("sliding_window", ())?;
     }
+    config.only("is_causal", true)?;
     let heads = config.size("num_attention_heads")?;
+    if head_dim == 0 {
+        return Err(config.invalid("num_attention_heads", "at most `hidden_size`"));
+    }
     let kv_heads = config.size_or("num_key_value_heads", heads)?;
     require_divisor(config, ("num_key_value_heads", kv_heads), ("num_attention_heads", heads))?;
     let (biases, rope) = (config.or("attention_bias", false)?, rope(config, head_dim, rotated)?);
@@ -78,7 +82,13 @@ pub(super) fn attention(
 fn rope(config: &Settings<'_>, head_dim: u32, rotated: f64) -> Result<Rope> {
     let (older, newer) = (config.nested("rope_scaling")?, config.nested("rope_parameters")?);
     let own = if older.is_empty() { &newer } else { &older };
-    let holder = |key| [own, config, &newer].into_iter().find(|it| it.has(key)).unwrap_or(own);
+    let holder = |key| [own, config].into_iter().find(|it| it.has(key)).unwrap_or(own);
+    // Beside the older form, transformers drops the newer, and silently takes defaults for what it held.
+    let is_dropped = |&key: &&'static str| newer.has(key) && !holder(key).has(key);
+    if ["rope_theta", "partial_rotary_factor"].iter().any(is_dropped) {
+        return Err(config
+            .invalid("rope_scaling", "left out beside `rope_parameters`; move its keys there"));
+    }
     own.only("full_attention", ())?;
     config.only("rope_interleaved", false)?;
     config.only("rope_traditional", false)?;

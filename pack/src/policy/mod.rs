@@ -81,10 +81,14 @@ impl Policy {
         options: &Options,
         mut watch: impl FnMut(Progress<'_>),
     ) -> Result<(Draft, Report)> {
-        self.files.iter().try_for_each(|file| output.spare(file))?;
+        self.spare(output)?;
         let draft = output.draft()?;
         let report = self.plan.write_into(draft.file(), options, &mut watch)?;
         Ok((draft, report))
+    }
+
+    pub(crate) fn spare(&self, output: &OutputFile) -> Result<()> {
+        self.files.iter().try_for_each(|file| output.spare(file))
     }
 
     fn new(path: &Path, json: &Json) -> Result<Self> {

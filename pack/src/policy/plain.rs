@@ -9,6 +9,7 @@ use super::entry::{finite, lacks};
 use super::{Part, Site};
 use crate::error::{Result, refuse};
 use crate::families::names;
+use crate::json::Setting;
 use crate::weights::Weights;
 
 /// (x − `mean`)/(`std` + `eps`), or (x − `mean`)/√(`var` + `eps`).
@@ -49,7 +50,13 @@ pub(super) fn rescale<'s>(site: &'s Site<'s>) -> Result<Part<'s>> {
 }
 
 pub(super) fn clamp<'s>(site: &'s Site<'s>) -> Result<Part<'s>> {
-    let (min, max) = (site.entry.number("min")?, site.entry.number("max")?);
+    let bound = |key, open: f64| {
+        let read = |json| {
+            if f64::from_json(json) == Some(open) { Some(None) } else { finite(json).map(Some) }
+        };
+        site.entry.get(key, "a number", read).map(Option::flatten)
+    };
+    let (min, max) = (bound("min", f64::NEG_INFINITY)?, bound("max", f64::INFINITY)?);
     site.entry.finish()?;
     match (min, max) {
         (None, None) => refuse!("it needs `min`, `max` or both"),
@@ -93,7 +100,12 @@ fn norm<'s>(
     eps: Option<f32>,
     bias: bool,
 ) -> Result<Part<'s>> {
-    site.check_width("normalized_shape")?;
+    let is_own = |json: &Json| [json, &json[0]].contains(&&site.width.into()) && json[1].is_null();
+    site.entry.get(
+        "normalized_shape",
+        &format!("{}, the width that it is given", site.width),
+        |it| is_own(it).then_some(()),
+    )?;
     let weight = site.entry.flag("elementwise_affine")?.unwrap_or(true);
     site.entry.allow(&["module"]);
     site.entry.finish()?;
@@ -139,6 +151,7 @@ pub(super) fn tanh<'s>(site: &'s Site<'s>) -> Result<Part<'s>> {
 }
 
 fn activation<'s>(site: &'s Site<'s>, function: Function, alpha: f32) -> Result<Part<'s>> {
+    site.entry.flag("inplace")?;
     Part::weightless(Layer::Activation(Activation { width: site.width, function, alpha }))
 }
 

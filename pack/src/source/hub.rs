@@ -1,14 +1,12 @@
 //! Downloading from Hugging Face into the cache that Python uses too.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs, io};
 
-use hf_hub::Cache;
-use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
+use hf_hub::{Cache, Repo};
 
+use super::download::{Cause, Client};
 use super::{CONFIG, INDEX, WEIGHTS, explain_lack, read_config, shard_names, text, weight_files};
 use crate::error::{Error, Result, refuse};
 use crate::families::Family;
@@ -19,9 +17,6 @@ const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 
 /// How long the hub may stay silent, unless `HF_HUB_DOWNLOAD_TIMEOUT` says otherwise.
 const DEFAULT_TIMEOUT_S: u64 = 60;
-
-/// How often a download that breaks off is resumed.
-const RETRIES: usize = 3;
 
 /// The folder of the model's newest revision, or of the cached one if the hub is out of reach.
 pub(super) fn fetch(id: &str, watch: Watcher<'_>) -> Result<PathBuf> {
@@ -39,12 +34,15 @@ pub(super) fn fetch(id: &str, watch: Watcher<'_>) -> Result<PathBuf> {
     }
 
     let hub = Hub::new(id, cache)?;
-    // Asking for this small file each time tells the newest revision.
+    // Asking about this file each time tells the newest revision.
     let folder = match (hub.download(CONFIG, watch), cached) {
-        (Ok(config), _) => folder_of(&config),
-        (Err(_), Some(folder)) => return Ok(folder),
-        (Err(Failure::Absent), None) => return Err(hub.lacks(CONFIG)),
-        (Err(Failure::Other(error)), None) => return Err(error),
+        (Ok(Some(config)), _) => folder_of(&config),
+        (_, Some(folder)) => {
+            watch(Progress { stage: Stage::FromCache, name: id, done_bytes: 0, total_bytes: 0 });
+            return Ok(folder);
+        }
+        (Ok(None), None) => return Err(hub.lacks(CONFIG)),
+        (Err(error), None) => return Err(error),
     };
     Family::of(&format!("{id}/{CONFIG}"), &read_config(&folder)?)?;
 
@@ -69,32 +67,22 @@ pub(super) fn fetch(id: &str, watch: Watcher<'_>) -> Result<PathBuf> {
 struct Hub {
     id: String,
     endpoint: String,
-    repo: Arc<ApiRepo>,
-    timeout: Duration,
+    client: Client,
+    cache: Cache,
 }
-
-enum Failure {
-    Absent,
-    Other(Error),
-}
-
-enum Event<T> {
-    Begun { total_bytes: u64 },
-    Received { bytes: u64 },
-    Ended(Result<T, ApiError>),
-}
-
-struct Reporter<T>(SyncSender<Event<T>>);
 
 impl Hub {
     fn new(id: &str, cache: Cache) -> Result<Self> {
         let endpoint = variable("HF_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT.to_owned());
-        let endpoint = endpoint.trim_end_matches('/').to_owned();
-        let builder = ApiBuilder::from_cache(cache).with_endpoint(endpoint.clone());
-        let api = builder.with_token(token()?).with_retries(RETRIES).build().map_err(Error::new)?;
         let timeout_s = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
-        let timeout = Duration::from_secs(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S));
-        Ok(Self { id: id.to_owned(), endpoint, repo: Arc::new(api.model(id.to_owned())), timeout })
+        let client =
+            Client::new(token()?, Duration::from_secs(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S)));
+        Ok(Self {
+            id: id.to_owned(),
+            endpoint: endpoint.trim_end_matches('/').to_owned(),
+            client,
+            cache,
+        })
     }
 
     /// Sees to it that a revision's folder has a file, unless the model has no such file.
@@ -102,96 +90,64 @@ impl Hub {
         if folder.join(name).exists() {
             return Ok(true);
         }
-        match self.download(name, watch) {
-            Ok(path) if path == folder.join(name) => Ok(true),
-            Ok(_) => refuse!("{} changed on the hub during the download; try again", self.id),
-            Err(Failure::Absent) => Ok(false),
-            Err(Failure::Other(error)) => Err(error),
+        match self.download(name, watch)? {
+            Some(path) if path != folder.join(name) => {
+                refuse!("{} changed on the hub during the download; try again", self.id)
+            }
+            path => Ok(path.is_some()),
         }
     }
 
-    fn download(&self, name: &str, watch: Watcher<'_>) -> Result<PathBuf, Failure> {
-        let file = name.to_owned();
-        self.ask(name, watch, move |repo, reporter| repo.download_with_progress(&file, reporter))
+    /// The path in the cache of a file of the newest revision, if that has one.
+    fn download(&self, name: &str, watch: Watcher<'_>) -> Result<Option<PathBuf>> {
+        let Self { id, endpoint, client, cache } = self;
+        let url = format!("{endpoint}/{id}/resolve/main/{name}");
+        let mut download = || {
+            let Some(file) = client.describe(&url)? else { return Ok(None) };
+            let root = cache.path().join(Repo::model(id.clone()).folder_name());
+            let path = root.join("snapshots").join(&file.commit).join(name);
+            if !path.exists() {
+                let total_bytes = file.bytes.unwrap_or(0);
+                let mut show = |done_bytes| {
+                    watch(Progress { stage: Stage::Download, name, done_bytes, total_bytes })
+                };
+                let blob = root.join("blobs").join(&file.etag);
+                client.save(&url, &file, &blob, &mut show)?;
+                link(&blob, &path, name)?;
+            }
+            cache.model(id.clone()).create_ref(&file.commit)?;
+            Ok(Some(path))
+        };
+        let explain = |cause: Cause| {
+            format!("{id} is no folder, and {endpoint} did not give {name}: {cause}")
+        };
+        download().map_err(|cause| Error::new(explain(cause)))
     }
 
     fn lacks(&self, wanted: &str) -> Error {
-        let Self { id, endpoint, .. } = self;
-        match self.ask("the list of files", &mut |_| (), |repo, _| repo.info()) {
-            Ok(info) => {
-                let names = info.siblings.into_iter().map(|file| file.rfilename);
-                explain_lack(wanted, names.collect()).within(id)
-            }
-            Err(_) => Error::new(format_args!(
+        let Self { id, endpoint, client, .. } = self;
+        let info = client.json(&format!("{endpoint}/api/models/{id}")).unwrap_or_default();
+        let Some(files) = info["siblings"].as_array() else {
+            return Error::new(format_args!(
                 "{id} is no folder, and {endpoint} has no {wanted} under that id; check its spelling"
-            )),
-        }
-    }
-
-    /// Makes a request on a thread of its own, since `hf-hub` would wait for ever on a silent server.
-    fn ask<T: Send + 'static>(
-        &self,
-        name: &str,
-        watch: Watcher<'_>,
-        request: impl FnOnce(&ApiRepo, Reporter<T>) -> Result<T, ApiError> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let ((sender, events), repo) = (mpsc::sync_channel(64), self.repo.clone());
-        thread::spawn(move || {
-            let result = request(&repo, Reporter(sender.clone()));
-            sender.send(Event::Ended(result)).is_ok()
-        });
-        let mut progress = Progress { stage: Stage::Download, name, done_bytes: 0, total_bytes: 0 };
-        let cause = loop {
-            match events.recv_timeout(self.timeout) {
-                Ok(Event::Begun { total_bytes }) => {
-                    progress = Progress { done_bytes: 0, total_bytes, ..progress };
-                }
-                Ok(Event::Received { bytes }) => progress.done_bytes += bytes,
-                Ok(Event::Ended(Ok(answer))) => return Ok(answer),
-                Ok(Event::Ended(Err(error))) => break explain(&error).ok_or(Failure::Absent)?,
-                Err(RecvTimeoutError::Timeout) => {
-                    break format!("nothing came for {:?}; try again to resume", self.timeout);
-                }
-                Err(RecvTimeoutError::Disconnected) => break "its answer is malformed".to_owned(),
-            }
-            watch(progress);
+            ));
         };
-        let Self { id, endpoint, .. } = self;
-        let message =
-            format_args!("{id} is no folder, and {endpoint} did not give {name}: {cause}");
-        Err(Failure::Other(Error::new(message)))
+        let names = files.iter().filter_map(|file| file["rfilename"].as_str().map(str::to_owned));
+        explain_lack(wanted, names.collect()).within(id)
     }
 }
 
-// If nobody listens any more, the download may as well go on.
-impl<T> hf_hub::api::Progress for Reporter<T> {
-    fn init(&mut self, size: usize, _: &str) {
-        let _ = self.0.send(Event::Begun { total_bytes: size as u64 });
-    }
-
-    fn update(&mut self, size: usize) {
-        let _ = self.0.send(Event::Received { bytes: size as u64 });
-    }
-
-    fn finish(&mut self) {}
-}
-
-/// The cause and its remedy, or `None` if there is no such file.
-fn explain(error: &ApiError) -> Option<String> {
-    match error {
-        ApiError::RequestError(error) => match &**error {
-            ureq::Error::Status(404, _) => None,
-            ureq::Error::Status(status @ (401 | 403), _) => Some(format!(
-                "access is refused (HTTP {status}); check the id's spelling, and set HF_TOKEN if \
-                 the model is gated or private"
-            )),
-            ureq::Error::Status(status, _) => Some(format!("HTTP {status}; try again later")),
-            ureq::Error::Transport(error) => Some(format!("{error}; check the network")),
-        },
-        ApiError::TooManyRetries(error) => explain(error),
-        ApiError::LockAcquisition(_) => Some("another process is downloading it; wait".to_owned()),
-        error => Some(format!("{error}; check the network and the cache's disk")),
-    }
+/// Gives a blob its name in a revision's folder, in a way that survives a move of the cache.
+fn link(blob: &Path, path: &Path, name: &str) -> io::Result<()> {
+    fs::create_dir_all(folder_of(path))?;
+    let up = "../".repeat(1 + Path::new(name).components().count());
+    let target = Path::new(&up).join("blobs").join(blob.file_name().unwrap_or_default());
+    #[cfg(unix)]
+    let linked = std::os::unix::fs::symlink(target, path);
+    #[cfg(not(unix))]
+    let linked = fs::hard_link(folder_of(path).join(target), path);
+    // Another process may have been first.
+    linked.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
 }
 
 fn folder_of(file: &Path) -> PathBuf {

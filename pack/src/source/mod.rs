@@ -1,5 +1,6 @@
 //! Finding a checkpoint's files.
 
+mod download;
 mod hub;
 pub(crate) mod text;
 
@@ -129,7 +130,9 @@ fn lacks(folder: &Path, wanted: &str) -> Error {
 /// Says that a file is missing, and what to do about the files that stand in its place.
 fn explain_lack(wanted: &str, present: BTreeSet<String>) -> Error {
     let has_safetensors = present.iter().any(|name| name.ends_with(".safetensors"));
-    let foreign = present.iter().find_map(|name| Some((name, foreign::by_name(name.as_ref())?)));
+    let foreign = present.iter().filter(|name| *name != "training_args.bin");
+    let foreign =
+        foreign.into_iter().find_map(|name| Some((name, foreign::by_name(name.as_ref())?)));
     match foreign.filter(|_| !has_safetensors) {
         Some((name, advice)) => {
             Error::new(format_args!("there is {name}, but no {wanted}: {advice}"))

@@ -32,7 +32,7 @@ pub(crate) fn by_name(path: &Path) -> Option<&'static str> {
 }
 
 /// What to say of a file, by its contents or else its name.
-pub(crate) fn identify(path: &Path) -> Option<&'static str> {
+pub fn identify(path: &Path) -> Option<&'static str> {
     let mut start = Vec::new();
     let (file, _) = super::file::open(path).ok()?;
     file.take(SIGNATURE_BYTES).read_to_end(&mut start).ok()?;

@@ -96,7 +96,6 @@ fn assert_all_match(device: &Device, bits: Option<u8>, tolerance: f64) {
                 panic!("{}, step {step}: {mismatch}", fixture.name);
             }
         }
-        eprintln!("TMP {} {bits:?} {:?}", fixture.name, relative_l2(&actual.concat(), &expected));
     }
 }
 
@@ -133,7 +132,6 @@ fn quantised_logits_come_closer_to_transformers_with_more_bits() {
             let actual = fixture.run(&Device::cpu(), &fixture.packed(Some(bits)));
             relative_l2(&actual.concat(), &fixture.expected()).unwrap()
         });
-        eprintln!("TMP {} {errors:?}", fixture.name);
         assert!(errors.is_sorted() && errors[0] < 0.1, "{}: {errors:?}", fixture.name);
     }
 }
