@@ -3,6 +3,7 @@
 //! Each launch has an epoch, and leaves when the doorbell has another. So the host never waits for
 //! one kernel before it starts the next. `deltastep_gpu::program` has the kernel's side.
 
+use core::ptr;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use deltastep_gpu::program::{Call, Params, Vigil};
@@ -20,16 +21,18 @@ pub(crate) struct Standing {
     pub params: Params,
 }
 
+const _: () = assert!(size_of::<Option<Standing>>() as u64 <= Plan::STANDING_BYTES);
+
 pub(crate) struct Resident {
     /// The program kernel and its limits, while the mode is on.
     mode: Option<(Function, Residence)>,
-    standing: Option<Standing>,
     /// The form of the steps that it serves, unless a setting has changed since.
     form: Option<u32>,
     vigil: Vigil,
-    /// The addresses of the two words, for the host.
+    /// The host's addresses of the two words, and of the kept launch.
     doorbell: usize,
     farewell: usize,
+    standing: usize,
     /// The last call, and its whole sequence number.
     call: Call,
     sequence: u64,
@@ -43,9 +46,12 @@ impl Resident {
     pub(super) fn new(plan: &Plan, queue: &Queue<'_>, pinned: u64) -> Self {
         let for_host = |word: Region| queue.pinned.expose_provenance() + word.offset as usize;
         let (doorbell, farewell) = (plan.doorbell(), plan.farewell());
+        let standing = for_host(plan.standing());
+        // SAFETY: the piece is large enough, starts on a cache line, and is used for nothing else.
+        unsafe { ptr::with_exposed_provenance_mut::<Option<Standing>>(standing).write(None) };
         Self {
             mode: None,
-            standing: None,
+            standing,
             form: None,
             vigil: Vigil {
                 doorbell: doorbell.span(pinned),
@@ -75,7 +81,7 @@ impl Resident {
 
     /// Whether the kept launch serves a step. A call brings its first slot along.
     pub fn suits(&self, form: u32, slots: &[u16]) -> bool {
-        let Some(Standing { params, .. }) = &self.standing else { return false };
+        let Some(Standing { params, .. }) = self.standing() else { return false };
         self.form == Some(form)
             && params.batch.sequences as usize == slots.len()
             && slots.iter().zip(&params.batch.slots).skip(1).all(|(slot, own)| slot == own)
@@ -89,7 +95,9 @@ impl Resident {
     ) -> Result<(), Error> {
         self.dismiss();
         self.form = None;
-        keep(&mut self.standing).map(|_| self.form = Some(form))
+        // SAFETY: as for `standing`, and `self` is borrowed exclusively.
+        let kept = unsafe { &mut *ptr::with_exposed_provenance_mut(self.standing) };
+        keep(kept).map(|_| self.form = Some(form))
     }
 
     /// For when a setting has changed. A step that is running goes on with the old one.
@@ -118,7 +126,7 @@ impl Resident {
         } else {
             self.launch(queue)?;
         }
-        Ok(self.standing.as_ref().map_or(0, |standing| standing.grid.blocks))
+        Ok(self.standing().as_ref().map_or(0, |standing| standing.grid.blocks))
     }
 
     /// Starts another kernel, if the last call has found none.
@@ -137,7 +145,7 @@ impl Resident {
     }
 
     fn launch(&mut self, queue: &mut Queue<'_>) -> Result<(), Error> {
-        let (Some((_, limits)), Some(mut standing)) = (self.mode, self.standing) else {
+        let (Some((_, limits)), Some(mut standing)) = (self.mode, *self.standing()) else {
             return Err(Error::Stalled);
         };
         // The farewell of an earlier kernel stays until the next leaves, so its epoch is skipped.
@@ -162,14 +170,19 @@ impl Resident {
         queue.residents.begin();
         let launcher = GpuLauncher { driver, stream: queue.residents.stream };
         // SAFETY: its views are pieces of the plan, which are freed only once the lane is idle.
-        unsafe { launcher.launch(function, *grid, core::ptr::from_ref(params).cast())? };
+        unsafe { launcher.launch(function, *grid, ptr::from_ref(params).cast())? };
         (self.is_waiting, self.launches) = (true, self.launches + 1);
         Ok(())
+    }
+
+    fn standing(&self) -> &Option<Standing> {
+        // SAFETY: `new` wrote it, to memory that the session owns and that only this reaches.
+        unsafe { &*ptr::with_exposed_provenance(self.standing) }
     }
 
     fn word(&self, address: usize) -> &AtomicU64 {
         // SAFETY: an aligned word of the pinned memory, which both sides only reach atomically. The
         // session owns that memory, and uses this for no longer.
-        unsafe { AtomicU64::from_ptr(core::ptr::with_exposed_provenance_mut(address)) }
+        unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(address)) }
     }
 }

@@ -76,36 +76,25 @@ impl<'a> DeltaStep<'a> {
         capacity: Capacity,
         weights: &DeltaWeights<'_>,
     ) -> Result<Self, Error> {
-        let mut step = Self::load(device, memory.into(), shape, capacity, weights)?;
-        step.rehearse()?;
-        Ok(step)
-    }
-
-    /// Not inlined, so that its temporaries have left the stack before the first step.
-    #[inline(never)]
-    fn load(
-        device: &'a Device,
-        memory: Memory<'a>,
-        shape: DeltaShape,
-        capacity: Capacity,
-        weights: &DeltaWeights<'_>,
-    ) -> Result<Self, Error> {
         let plan = shape.plan(capacity)?;
         weights.check(&shape)?;
-        let mut executor = Executor::new(device, memory, plan)?;
+        let mut executor = Executor::new(device, memory.into(), plan)?;
         let kernels = StepKernels::load(&executor, &shape.layout())?;
         executor.clear(Region::first(plan.banks.end()))?;
         let mut step = shape.settings();
         step.rule.input_limit = weights.upload(&shape, &mut executor, plan.weights)?;
         executor.identity = identity(&shape, weights);
-        Ok(Self {
+
+        let mut step = Self {
             executor,
             shape,
             step,
             kernels,
             #[cfg(feature = "cuda")]
             resident_form: None,
-        })
+        };
+        step.rehearse()?;
+        Ok(step)
     }
 
     /// The shape that it was made for.

@@ -20,8 +20,8 @@ pub(crate) struct Flight {
     phase: Phase,
     /// Whether it is to be undone as soon as it has ended.
     is_dropped: bool,
-    /// The slots that failed, once the results have been taken.
-    failed: Slots,
+    /// A bit for each row that failed, once the results have been taken.
+    failed: [u64; Capacity::MAX_BATCH / 64],
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,12 +42,18 @@ impl Flight {
     }
 
     pub fn failed_slots(&self) -> impl Iterator<Item = usize> {
-        self.failed.iter().map(|&slot| slot.into())
+        let has_failed =
+            |row: usize| self.failed.get(row / 64).is_some_and(|it| it >> (row % 64) & 1 == 1);
+        self.slots
+            .iter()
+            .enumerate()
+            .filter(move |&(row, _)| has_failed(row))
+            .map(|(_, &slot)| slot.into())
     }
 
     /// For a call that may be refused before it runs: no slot has failed in it.
     pub fn forget_failures(&mut self) {
-        self.failed.clear();
+        self.failed.fill(0);
     }
 }
 
@@ -85,6 +91,7 @@ impl Executor<'_> {
             fill(self.mailbox()?, &places);
         }
         let flight = &mut self.flight;
+        flight.forget_failures();
         flight.slots.clear();
         for &slot in slots {
             // There is room for the largest batch.
@@ -220,7 +227,7 @@ impl Executor<'_> {
         if !deadline.unwrap_or(Deadline::at_us(0)).spin(|| self.has_ended())? {
             return Ok(false);
         }
-        self.flight.failed.clear();
+        self.flight.forget_failures();
         if core::mem::take(&mut self.flight.phase) == Phase::Empty {
             Output::zero(outputs);
             return Ok(true);
@@ -230,8 +237,8 @@ impl Executor<'_> {
         for row in 0..self.flight.slots.len() {
             if !self.has_failed(row)? {
                 self.copy_row(row, outputs)?;
-            } else if let Some(&slot) = self.flight.slots.get(row) {
-                let _ = self.flight.failed.push(slot);
+            } else if let Some(word) = self.flight.failed.get_mut(row / 64) {
+                *word |= 1 << (row % 64);
             }
         }
         self.verdict(parts).map(|()| true)
@@ -252,7 +259,7 @@ impl Executor<'_> {
     /// The error of a step in which slots failed. The mailbox says only that, and a ledger why.
     fn verdict(&mut self, parts: Parts<'_>) -> Result<(), Error> {
         let Some(slot) = self.flight.failed_slots().next() else { return Ok(()) };
-        let failed = self.flight.failed.len();
+        let failed = self.flight.failed_slots().count();
         match parts.smallest_cache() {
             Some(capacity) if self.status(slot)?.cache_was_full => {
                 Err(Error::CacheFull { slot, capacity, failed })

@@ -5,7 +5,7 @@
 use core::ops::Range;
 
 use deltastep_gpu::commit::Ledger;
-use deltastep_gpu::program::Vigil;
+use deltastep_gpu::program::{Params, Vigil};
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Span;
 
@@ -167,6 +167,9 @@ pub(crate) struct Plan {
 impl Plan {
     pub const LEDGER_BYTES: u64 = Ledger::WORDS as u64 * 8;
 
+    /// The program kernel's argument, with room for its function and its grid.
+    pub const STANDING_BYTES: u64 = size_of::<Params>() as u64 + ALIGN;
+
     /// `capacity` has been checked.
     pub const fn new(needs: &Needs, capacity: Capacity) -> Self {
         let slots = capacity.slots as u64;
@@ -238,8 +241,13 @@ impl Plan {
         self.doorbell().then(8)
     }
 
+    /// That kernel's launch, which only the host reads. Here it does not weigh on every move of an op.
+    pub const fn standing(&self) -> Region {
+        self.farewell().then(Self::STANDING_BYTES)
+    }
+
     pub const fn pinned_bytes(&self) -> u64 {
-        self.farewell().end()
+        self.standing().end()
     }
 
     pub const fn footprint(&self) -> Footprint {
