@@ -1,6 +1,6 @@
 //! One layer, described for the reference and for the step alike.
 
-use deltastep::{Capacity, DeltaShape, DeltaStep, Device, Dtype, Error, Memory};
+use deltastep::{Capacity, DeltaShape, DeltaStep, DeltaWeights, Device, Dtype, Error, Memory};
 use deltastep_check::{delta_shape, delta_weights};
 use deltastep_reference::Rng;
 use deltastep_reference::delta::{Config, Weights};
@@ -54,10 +54,14 @@ impl Layer {
         memory: impl Into<Memory<'a>>,
         capacity: Capacity,
     ) -> Result<DeltaStep<'a>, Error> {
+        self.with_weights(|weights| DeltaStep::new(device, memory, self.shape(), capacity, weights))
+    }
+
+    /// Shows `take` the weights as a step gets them.
+    pub fn with_weights<T>(&self, take: impl FnOnce(&DeltaWeights<'_>) -> T) -> T {
         let [a_log, norm_weight, optional @ ..] = &self.tensors();
         let [a_log, norm_weight] = [a_log, norm_weight].map(|it| it.as_ref().unwrap());
-        let weights = delta_weights(a_log, norm_weight, optional.each_ref());
-        DeltaStep::new(device, memory, self.shape(), capacity, &weights)
+        take(&delta_weights(a_log, norm_weight, optional.each_ref()))
     }
 
     /// Set up with `slots` slots, all of which fit in a batch.

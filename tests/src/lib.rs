@@ -1,4 +1,4 @@
-//! What the tests in `tests/api` share. They reach deltastep through its public API alone.
+//! What the tests in `tests/` share. They reach deltastep through its public API alone.
 //!
 //! A behaviour is written once, as a function of a device, and [`test_on!`] makes it a test on the
 //! CPU, on the stand-in driver and on a GPU. All that a GPU test needs is inside the test binary.
@@ -12,6 +12,7 @@
 //! - A [`Layer`] is a shape with its weights, and a [`Rig`] is that layer set up on a device.
 //! - A [`Token`] holds one step's inputs, and a [`Run`] a seeded sequence of them.
 //! - A [`Probe`] is a layer whose results can be worked out by hand.
+//! - A [`Subject`] is a step, a program or a model, as its [`Level`] says.
 //! - [`StandIn`] loads the stand-in driver, and [`caller`] plays the owner of streams and buffers.
 
 #[allow(unsafe_code)]
@@ -22,6 +23,7 @@ pub mod caller;
 #[allow(unsafe_code)]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod float_mode;
+pub mod fuzz;
 mod layer;
 mod lenders;
 mod probe;
@@ -32,6 +34,8 @@ pub mod sample;
 pub mod shapes;
 #[allow(unsafe_code)]
 mod stand_in;
+#[allow(unsafe_code)]
+mod subject;
 mod target;
 mod token;
 pub mod twins;
@@ -44,6 +48,7 @@ pub use probe::Probe;
 pub use rig::{Rig, Snapshot};
 pub use run::{Run, Trace};
 pub use stand_in::{StandIn, options_for};
+pub use subject::{LANGUAGE_IMAGE, Level, Reading, Subject};
 pub use target::{GpuPath, Target};
 pub use token::{Input, Token};
 

@@ -19,6 +19,7 @@ use crate::{Layer, StandIn};
 /// |---|---|
 /// | `cpu` | the CPU executor |
 /// | `stand_in` | the stand-in driver, as a Thor and as an Orin that cannot map memory |
+/// | `mapped` | the first of those alone |
 /// | `gpu` | the GPU, as it opens by default |
 /// | `older_images` | the GPU with the kernels of an Orin, and of a Xavier |
 /// | `unmapped` | the GPU without mapped memory |
@@ -41,6 +42,9 @@ macro_rules! test_on {
     (@stand_in $name:ident) => {
         $crate::test_on!(@test $name stand_in Target::stand_in(true));
         $crate::test_on!(@test $name stand_in_unmapped Target::stand_in(false));
+    };
+    (@mapped $name:ident) => {
+        $crate::test_on!(@test $name stand_in Target::stand_in(true));
     };
     (@gpu $name:ident) => {
         $crate::test_on!(@ignored $name gpu gpu Newest);

@@ -36,8 +36,10 @@ calls! {
     get_context = cuCtxGetCurrent(context: *mut usize);
     push_context = cuCtxPushCurrent_v2(context: usize);
     pop_context = cuCtxPopCurrent_v2(context: *mut usize);
+    synchronize_context = cuCtxSynchronize();
 
     allocate = cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    memory = cuMemGetInfo_v2(free_bytes: *mut usize, all_bytes: *mut usize);
     free = cuMemFree_v2(address: u64);
     upload = cuMemcpyHtoD_v2(to: u64, from: *const u8, bytes: usize);
     download = cuMemcpyDtoH_v2(to: *mut u8, from: u64, bytes: usize);

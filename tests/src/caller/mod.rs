@@ -46,6 +46,19 @@ impl Caller {
         unsafe { self.driver.synchronize(self.stream) }
     }
 
+    /// Waits for all work in the context.
+    #[track_caller]
+    pub fn synchronize_context(&self) {
+        // SAFETY: the context is current.
+        unsafe { self.driver.synchronize_context() }
+    }
+
+    /// The device memory that the driver says is free.
+    pub fn free_bytes(&self) -> usize {
+        // SAFETY: the call writes two sizes.
+        fetch(|out| unsafe { self.driver.memory(out, &mut 0) })
+    }
+
     /// Device memory with any contents.
     pub fn allocate(&self, bytes: usize) -> Buffer<'_> {
         // SAFETY: the call writes one address, which the buffer gives back.

@@ -172,6 +172,7 @@ impl Driver {
         views
             .iter()
             .try_for_each(|&(address, bytes)| self.check_range(KERNEL_VISIBLE, address, bytes))?;
+        self.last_priority = self.stream(stream)?.priority;
         let newest = &mut self.stream(stream)?.resident;
         // SAFETY: each view lies in an allocation, which it is a violation to free before this ends.
         let resident = Resident::start(newest.take(), views, move || unsafe { call.run(shape) });

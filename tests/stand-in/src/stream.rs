@@ -28,7 +28,7 @@ pub struct Stream {
     capture: Option<Vec<Work>>,
     /// The last that was launched on it. Only events may follow one.
     pub resident: Option<Resident>,
-    priority: i32,
+    pub priority: i32,
 }
 
 impl Stream {

@@ -7,6 +7,9 @@ use crate::memory::{DEVICE, Kind, PINNED};
 use crate::module::LaunchConfig;
 use crate::stream::{Stream, Work};
 
+/// A Jetson leaves its file cache out of this, so it says little.
+const REPORTED_FREE_BYTES: u64 = 200 << 20;
+
 /// Exports each function, and lists their names in a constant.
 macro_rules! exports {
     ($(#[$meta:meta])* $list:ident, $driver:ident;
@@ -107,6 +110,11 @@ exports! {
     cuCtxCreate_v2(out: &mut usize, _: u32, _: i32) => put(out, driver.create_context());
     cuCtxDestroy_v2(context: usize) =>
         driver.destroy(context, |it| matches!(it, Resource::Context));
+    cuCtxSynchronize() => Ok(());
+    cuMemGetInfo_v2(free: &mut u64, all: &mut u64) => {
+        *all = driver.board.memory_bytes;
+        put(free, Ok(REPORTED_FREE_BYTES))
+    };
     cuMemcpyHtoD_v2(to: u64, from: u64, bytes: usize) => driver.copy_now(to, to, from, bytes);
     cuMemcpyDtoH_v2(to: u64, from: u64, bytes: usize) => driver.copy_now(from, to, from, bytes);
     cuStreamSynchronize(stream: usize) => driver.synchronize(stream);

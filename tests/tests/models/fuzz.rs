@@ -4,60 +4,30 @@
 //! `FUZZ_ROUNDS=100000 cargo test -p deltastep-tests --test models fuzz` searches for longer.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use deltastep::{
     Capacity, Device, Error, Feed, Image, Model, ModelOptions, ReadError, Reader, Results,
 };
-use deltastep_image::{Layer, Scalar, Value};
+use deltastep_image::layer::Attachment;
+use deltastep_image::{Layer, Scalar, Value, attachment};
 use deltastep_reference::Rng;
+use deltastep_tests::fuzz::{SIZES, pick};
 use deltastep_tests::{Values, allocations};
 
 use crate::image::{HEADER_BYTES, directory_start, repair};
 use crate::samples;
 use crate::sketch::Sketch;
 
-const SIZES: [u32; 18] = [
-    0,
-    1,
-    2,
-    3,
-    7,
-    16,
-    17,
-    32,
-    33,
-    64,
-    255,
-    257,
-    1025,
-    1 << 16,
-    1 << 24,
-    1 << 30,
-    1 << 31,
-    u32::MAX,
-];
 const FLOATS: [f32; 9] = [0.0, -0.0, -1.0, 1.0, 1e-45, 1e-30, f32::MAX, f32::INFINITY, f32::NAN];
 const WORDS: [&str; 8] = ["none", "silu", "sigmoid", "softmax", "llama3", "f32", "bf16", "tanh"];
 
 /// The most elements in the weights of a sketch that is written out.
 const MAX_ELEMENTS: u64 = 100_000;
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.below(choices.len())].clone()
-}
-
-/// Runs `round` for each seed, and checks that some spoilt images ran and some did not.
+/// Lends each round an arena.
 fn fuzz(usual_rounds: u64, mut round: impl FnMut(&mut Rng, &mut [u8]) -> bool) {
-    let rounds = std::env::var("FUZZ_ROUNDS").map_or(usual_rounds, |it| it.parse().unwrap());
     let mut memory = vec![0; 4 << 20];
-    let runs = |&seed: &u64| {
-        let outcome = catch_unwind(AssertUnwindSafe(|| round(&mut Rng::new(seed), &mut memory)));
-        outcome.unwrap_or_else(|_| panic!("with seed {seed}"))
-    };
-    let ran = (0..rounds).filter(runs).count() as u64;
-    println!("{ran} of {rounds} ran");
-    assert!(rounds / 100 < ran && ran < rounds, "{ran} of {rounds} ran");
+    deltastep_tests::fuzz::fuzz(usual_rounds, |rng| round(rng, &mut memory));
 }
 
 /// Does all that a program can do with an image, and says whether its model stepped.
@@ -71,6 +41,7 @@ fn exercise(image: Result<Image<impl Reader>, Error>, rng: &mut Rng, memory: &mu
     let mut model = None;
     let allocations = allocations::during(|| {
         let _ = (image.stop_tokens().count(), image.attachment_bytes("notes"));
+        let _ = (image.read_attachment("notes", 60, &mut [0; 9]), image.verify_identity(memory));
         if image.footprint(options, memory).is_ok() {
             model = Model::new(&device, memory, &image, options).ok();
         }
@@ -82,6 +53,7 @@ fn exercise(image: Result<Image<impl Reader>, Error>, rng: &mut Rng, memory: &mu
         let feed = Feed::tokens(&[1, 0][..tokens]);
         return (0..2).all(|_| model.decode_batch(&[0], tokens, feed, Results::new()).is_ok());
     }
+    let _ = model.check_rollout(&image, 0, &mut [0.0; 64]);
     let values = |port: deltastep::Port| {
         Values::new(&vec![0.5; tokens * port.width().min(1 << 20)], port.dtype())
     };
@@ -120,9 +92,13 @@ fn spoil(bytes: &mut Vec<u8>, rng: &mut Rng) {
 
 #[test]
 fn spoilt_bytes_with_right_checksums_do_no_harm() {
-    let sound = [samples::language().bytes(), samples::policy().bytes()];
-    fuzz(2000, |rng, memory| {
-        let sound = &sound[rng.below(2)];
+    let mut checked = samples::policy();
+    // The tolerance, a size for each output, and two steps.
+    let bytes = 4 * (1 + 2 + 2 * (3 + 5 + 6 + 2));
+    checked.add(attachment::ROLLOUT, Layer::Attachment(Attachment { bytes }), &[]);
+    let sound = [samples::language().bytes(), samples::policy().bytes(), checked.bytes()];
+    fuzz(3000, |rng, memory| {
+        let sound = &sound[rng.below(3)];
         let mut bytes = sound.clone();
         spoil(&mut bytes, rng);
         repair(&mut bytes, sound);
