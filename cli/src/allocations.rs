@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "`GlobalAlloc` is an unsafe trait")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 #[global_allocator]
@@ -10,7 +11,22 @@ static ALLOCATOR: Counting = Counting;
 
 static COUNT: AtomicU64 = AtomicU64::new(0);
 
-/// Allocations and reallocations by Rust code on any thread since the process started.
+thread_local! {
+    static IS_EXEMPT: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Stops counting for a thread that takes no part in the timed work.
+pub fn exempt_this_thread() {
+    IS_EXEMPT.set(true);
+}
+
+fn note() {
+    if !IS_EXEMPT.get() {
+        COUNT.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// Allocations and reallocations by Rust code on any other thread since the process started.
 pub fn count() -> u64 {
     COUNT.load(Ordering::Relaxed)
 }
@@ -20,19 +36,19 @@ struct Counting;
 // SAFETY: every request goes unchanged to `System`, which keeps the trait's contract.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        COUNT.fetch_add(1, Ordering::Relaxed);
+        note();
         // SAFETY: our caller's obligations are those of `System`'s.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        COUNT.fetch_add(1, Ordering::Relaxed);
+        note();
         // SAFETY: our caller's obligations are those of `System`'s.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_bytes: usize) -> *mut u8 {
-        COUNT.fetch_add(1, Ordering::Relaxed);
+        note();
         // SAFETY: `block` came from `System`, as all of ours do.
         unsafe { System.realloc(block, layout, new_bytes) }
     }

@@ -9,12 +9,12 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::device::Choice;
 use crate::{doctor, inspect, latency, pack, replay, run};
 
-/// Latency tests, replays and board checks for deltastep. Without a command, runs `latency`.
+/// Packs, runs, times and replays models for deltastep. Without a command, runs `latency`.
 #[derive(Parser)]
 #[command(
     name = "deltastep",
     version,
-    after_help = "Exit status: 0 done, 1 a check failed, 2 bad input or no such device."
+    after_help = "Exit status: 0 done, 1 a check or a deadline failed, 2 bad input or no such device."
 )]
 struct Cli {
     #[command(flatten)]
@@ -36,7 +36,7 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Stream a language model's reply to a prompt, or step a model through token ids or a file
     Run(run::Args),
-    /// Run recorded tensors through the fused step, token by token
+    /// Run a flight recorder's dump again, or recorded tensors through the fused step
     Replay(replay::Args),
     /// Hold every op against the f64 reference and, on a GPU, against the CPU's bits
     Selftest {

@@ -12,6 +12,7 @@ const LONGEST_NS: u64 = 3600 * 1_000_000_000;
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 /// Durations so far. Recording one never allocates.
+#[derive(Clone, Debug)]
 pub struct Timings {
     histogram_ns: Histogram<u64>,
     /// Kept apart, since the histogram knows only the bucket.
@@ -19,11 +20,16 @@ pub struct Timings {
 }
 
 /// The summary of [`Timings`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Percentiles {
+    /// The median. Like the next two, it is at most 0.1% too high.
     pub p50_us: f64,
+    /// The 99th percentile.
     pub p99_us: f64,
+    /// The 99.9th.
     pub p999_us: f64,
+    /// The longest, exactly.
     pub max_us: f64,
 }
 
@@ -44,14 +50,19 @@ impl Timings {
 
     /// The summary of all durations so far.
     pub fn percentiles(&self) -> Percentiles {
-        let to_us = |ns: u64| ns.min(self.max_ns) as f64 / 1e3;
-        let quantile_us = |quantile| to_us(self.histogram_ns.value_at_quantile(quantile));
-        Percentiles {
-            p50_us: quantile_us(0.5),
-            p99_us: quantile_us(0.99),
-            p999_us: quantile_us(0.999),
-            max_us: to_us(self.max_ns),
-        }
+        let [p50_us, p99_us, p999_us] = [0.5, 0.99, 0.999].map(|share| self.quantile_us(share));
+        Percentiles { p50_us, p99_us, p999_us, max_us: self.max_ns as f64 / 1e3 }
+    }
+
+    /// The time within which this share of them, from 0 to 1, have ended.
+    pub fn quantile_us(&self, share: f64) -> f64 {
+        self.histogram_ns.value_at_quantile(share).min(self.max_ns) as f64 / 1e3
+    }
+}
+
+impl Default for Timings {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

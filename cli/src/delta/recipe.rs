@@ -22,6 +22,8 @@ pub struct Recipe {
     pub output_dtype: Dtype,
     pub conv_and_gate_bias: bool,
     pub dt_bias: bool,
+    /// Whether there is room for a flight recorder.
+    pub records: bool,
 }
 
 impl Recipe {
@@ -35,6 +37,7 @@ impl Recipe {
             output_dtype: Dtype::F32,
             conv_and_gate_bias: false,
             dt_bias: true,
+            records: false,
         }
     }
 
@@ -50,7 +53,8 @@ impl Recipe {
 
     /// One slot for each sequence.
     pub const fn capacity(&self) -> Capacity {
-        Capacity::new(self.batch, self.batch)
+        let capacity = Capacity::new(self.batch, self.batch);
+        if self.records { capacity.with_recorder() } else { capacity }
     }
 
     /// The memory that the step needs, or the size that is out of range.

@@ -62,6 +62,11 @@ impl Workload {
         self.layer.start(processor, arena, self.recipe.capacity())
     }
 
+    /// Starts a flight recorder for the first slot.
+    pub fn record<'a>(&self, step: &mut DeltaStep<'a>, ring: &'a mut [u8]) -> Result<(), Failure> {
+        Ok(step.record(0, ring, &self.layer.weights())?)
+    }
+
     /// The inputs of the step with this index.
     pub fn inputs(&self, index: usize) -> DeltaInputs<Tensor<'_>> {
         let first = index % PERIOD_STEPS;

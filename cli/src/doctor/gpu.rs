@@ -1,15 +1,16 @@
 //! The driver and the GPU, as the driver itself reports them.
 
+use deltastep::{Device, Error};
+
 use super::finding::Finding;
 use crate::console::size;
-use crate::device::Opened;
 
 /// Describes the open GPU, or says why there is none.
-pub fn findings(opened: &Opened) -> Vec<Finding> {
-    let Some(gpu) = opened.device.gpu() else {
-        let reason = match opened.fallback {
+pub fn findings(device: &Device, fallback: Option<Error>) -> Vec<Finding> {
+    let Some(gpu) = device.gpu() else {
+        let reason = match fallback {
             Some(error) => error.to_string(),
-            None => "not opened, because of --device cpu".into(),
+            None => "not opened, since the work is on the CPU".into(),
         };
         return vec![Finding::unknown("driver", reason), Finding::unknown("gpu", "none in use")];
     };

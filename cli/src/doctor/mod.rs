@@ -8,14 +8,16 @@ mod gpu;
 mod system;
 mod thermal;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use deltastep::{Device, Error};
 use serde_json::json;
 
 use crate::console;
-use crate::device::{DeviceChoice, Opened};
+use crate::device::DeviceChoice;
 use crate::failure::Failure;
-use finding::{Finding, Status};
+pub use finding::Finding;
+use finding::Status;
 use folder::Folder;
 
 /// The options of `doctor`.
@@ -32,11 +34,9 @@ pub struct Args {
 
 /// Runs the command. Advice is not a failure, so the exit status does not depend on it.
 pub fn run(device: DeviceChoice, args: &Args) -> Result<(), Failure> {
-    if !args.root.is_dir() {
-        return Err(Failure::Input(format!("--root {} is not a folder", args.root.display())));
-    }
+    check_root(&args.root)?;
     let opened = device.open()?;
-    let findings = examine(&Folder::new(&args.root), &opened);
+    let findings = examine(&args.root, &opened.device, opened.fallback);
     if args.json {
         return console::json(
             &json!({ "device": opened.device.to_string(), "findings": findings }),
@@ -50,9 +50,17 @@ pub fn run(device: DeviceChoice, args: &Args) -> Result<(), Failure> {
     print_advice(&findings)
 }
 
-fn examine(root: &Folder, opened: &Opened) -> Vec<Finding> {
+/// Refuses a `--root` that is no folder.
+pub fn check_root(root: &Path) -> Result<(), Failure> {
+    let refusal = || Failure::Input(format!("--root {} is not a folder", root.display()));
+    if root.is_dir() { Ok(()) } else { Err(refusal()) }
+}
+
+/// All findings. `fallback` is why the device is not the GPU that was wanted.
+pub fn examine(root: &Path, device: &Device, fallback: Option<Error>) -> Vec<Finding> {
+    let root = &Folder::new(root);
     let mut findings = vec![board::model(root), system::kernel(root)];
-    findings.extend(gpu::findings(opened));
+    findings.extend(gpu::findings(device, fallback));
     if board::is_jetson(root) {
         findings.extend([
             board::release(root),

@@ -6,16 +6,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use deltastep::{Capacity, Image, Model, StepProfile, Tensor, TensorMut};
+use deltastep_latency::Subject;
 use deltastep_reference::Digest;
 use serde_json::json;
 
-use super::measure::{self, Subject};
+use super::Args;
+use super::measure::{Profiled, RECORDED_STEPS, configure, timed};
 use super::report::{Report, Work};
 use super::traffic::Traffic;
-use super::{Args, confine};
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
-use crate::{console, images};
+use crate::{console, images, memory};
 
 /// Enough for state and caches to be written and read back. The CPU may take seconds for each.
 const CHECKED_STEPS: usize = 3;
@@ -24,9 +25,10 @@ const CHECKED_STEPS: usize = 3;
 const WINDOW_STEPS: usize = 128;
 
 /// Checks the model against the CPU's bits, and times it.
-pub fn run(choice: Choice, path: &Path, args: &Args) -> Result<(), Failure> {
-    let (image, batch) = (images::open(path)?, args.options.batch);
-    let processor = choice.open(usize::MAX)?;
+pub fn run<'a>(choice: Choice, path: &Path, args: &'a Args) -> Result<Report<'a>, Failure> {
+    let (mut startup, batch) = (Duration::ZERO, args.options.batch);
+    let image = timed(&mut startup, || images::open(path))?;
+    let processor = timed(&mut startup, || choice.open(usize::MAX))?;
     let start = args.context.unwrap_or(0);
     let window = image.context().map(|_| start..start + WINDOW_STEPS);
     if window.is_none() && args.context.is_some() {
@@ -38,15 +40,23 @@ pub fn run(choice: Choice, path: &Path, args: &Args) -> Result<(), Failure> {
     let expected = (!args.no_cpu_check).then(|| digest_alone(&image, &twin)).transpose()?;
     drop(twin);
 
-    let options = Traffic::options(&image, processor.fit(Capacity::new(batch, batch)));
+    let capacity = processor.fit(Capacity::new(batch, batch));
+    let capacity = if args.options.record { capacity.with_recorder() } else { capacity };
+    let options = Traffic::options(&image, capacity);
     let context = window.as_ref().map(|window| window.end).max(image.context());
     let (options, mut arena) = (images::with_context(options, context), Vec::new());
-    let mut model = images::start(&image, options, &processor, &mut arena)?;
-    confine(&processor, args.options.sms, |sms| model.program().set_sm_limit(sms))?;
+    let footprint = images::footprint(&image, options)?;
+    let ring_bytes = args.options.record.then(|| footprint.recording_bytes(RECORDED_STEPS));
+    let mut ring = ring_bytes.map(|bytes| memory::filled(0, bytes)).transpose()?;
+    let mut model = timed(&mut startup, || -> Result<_, Failure> {
+        let mut model = images::start(&image, options, &processor, &mut arena)?;
+        configure!(model.program(), processor.device, &args.options)?;
+        ring.as_deref_mut().map_or(Ok(()), |ring| model.record(0, ring))?;
+        Ok(model)
+    })?;
     let (mut traffic, slots) = (Traffic::new(&image, batch)?, Vec::from_iter(0..batch));
     let digest = digest(&mut model, &slots, &mut traffic)?;
 
-    let footprint = images::footprint(&image, options)?;
     let work = Work {
         description: describe(&image, batch, window.as_ref()),
         check: verdict(digest, expected)?,
@@ -58,11 +68,12 @@ pub fn run(choice: Choice, path: &Path, args: &Args) -> Result<(), Failure> {
             "cache_bytes": footprint.cache_bytes,
         }),
         footprint,
+        startup,
     };
     let (inputs, outputs) = (traffic.inputs.views(), traffic.outputs.views());
     let mut subject = Steps { model, slots, inputs, outputs, window, len: CHECKED_STEPS };
-    subject.refill()?;
-    Report::measure(&mut subject, work, &processor, &args.options)?.print()
+    subject.prepare()?;
+    Report::measure(&mut subject, work, (choice, &processor), &args.options)
 }
 
 /// The [`digest`] of a model that has one slot.
@@ -117,32 +128,30 @@ struct Steps<'m, 't> {
     len: usize,
 }
 
-impl Steps<'_, '_> {
-    /// Brings the length of the cache into the window, by steps that are not timed.
-    fn refill(&mut self) -> Result<(), Failure> {
-        let Some(window) = self.window.clone() else { return Ok(()) };
+impl Subject for Steps<'_, '_> {
+    type Error = Failure;
+
+    /// Brings the length of the cache into the window.
+    fn prepare(&mut self) -> Result<bool, Failure> {
+        let Some(window) = self.window.clone().filter(|window| !window.contains(&self.len)) else {
+            return Ok(false);
+        };
         if self.len >= window.end {
             self.slots.iter().try_for_each(|&slot| self.model.reset(slot))?;
             self.len = 0;
         }
-        (self.len..window.start).try_for_each(|_| self.step().map(drop))
+        (self.len..window.start).try_for_each(|_| self.step()).map(|()| true)
     }
 
-    fn step(&mut self) -> Result<Duration, Failure> {
+    fn step(&mut self) -> Result<(), Failure> {
         let (program, inputs) = (self.model.program(), &self.inputs[self.len % self.inputs.len()]);
         self.len += 1;
-        measure::time(|| program.step_batch(&self.slots, 1, inputs, &mut self.outputs))
+        Ok(program.step_batch(&self.slots, 1, inputs, &mut self.outputs)?)
     }
 }
 
-impl Subject for Steps<'_, '_> {
-    fn round_trip(&mut self, _: usize) -> Result<Duration, Failure> {
-        self.refill()?;
-        self.step()
-    }
-
-    fn profile(&mut self, _: usize) -> Result<Option<StepProfile>, Failure> {
-        self.refill()?;
+impl Profiled for Steps<'_, '_> {
+    fn profile(&mut self) -> Result<Option<StepProfile>, Failure> {
         let (program, inputs) = (self.model.program(), &self.inputs[self.len % self.inputs.len()]);
         self.len += 1;
         Ok(program.step_profiled(&self.slots, 1, inputs, &mut self.outputs)?)

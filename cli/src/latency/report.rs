@@ -1,12 +1,17 @@
 //! The results of `latency`, for people and for scripts.
 
-use deltastep::{Device, Footprint};
+use std::time::Duration;
+
+use deltastep::{Footprint, GpuInfo};
+use deltastep_latency::{Measurement, Sensor};
 use serde_json::{Value, json};
 
-use super::Options;
-use super::measure::{self, Budget, DeviceTimes, RoundTrips, Subject};
-use crate::console::{self, field, size};
-use crate::device::Processor;
+use super::measure::{self, DeviceTimes, Profiled, RoundTrips};
+use super::options::Mode;
+use super::{Options, load};
+use crate::console::{self, size};
+use crate::device::{Choice, Processor};
+use crate::doctor::{self, Finding};
 use crate::failure::Failure;
 use crate::{allocations, memory};
 
@@ -17,88 +22,200 @@ pub struct Work {
     /// The same for scripts: an object.
     pub keys: Value,
     pub footprint: Footprint,
+    /// To verify the image, open the device and set the work up.
+    pub startup: Duration,
 }
 
 /// All that a run found.
 pub struct Report<'a> {
-    options: &'a Options,
-    device: &'a Device,
+    pub options: &'a Options,
+    pub device: String,
+    gpu: Option<GpuInfo>,
+    has_used_ptx: bool,
     threads: usize,
-    work: Work,
-    round_trips: RoundTrips,
+    arena_bytes: usize,
+    pub work: Work,
+    pub round_trips: RoundTrips,
+    load_steps: Option<u64>,
     /// On a GPU only.
     device_times: Option<DeviceTimes>,
     /// By the whole command before the timed steps. It shows that the counter is at work.
     setup_allocations: u64,
+    pub findings: Vec<Finding>,
 }
 
 impl<'a> Report<'a> {
     /// Times `subject`, which has passed its check.
     pub fn measure(
-        subject: &mut impl Subject,
+        subject: &mut impl Profiled,
         work: Work,
-        processor: &'a Processor,
+        (choice, processor): (Choice, &Processor),
         options: &'a Options,
     ) -> Result<Self, Failure> {
-        let (device, threads) = (&processor.device, processor.pool.count());
-        let (budget, setup_allocations) = (Budget::new(options.steps), allocations::count());
-        let round_trips = measure::round_trips(subject, budget)?;
-        let device_times =
-            device.gpu().map(|_| measure::device_times(subject, budget)).transpose()?;
-        Ok(Self { options, device, threads, work, round_trips, device_times, setup_allocations })
+        let (device, setup_allocations) = (&processor.device, allocations::count());
+        let only_for_gpus = [
+            ("--sms confines", options.sms.is_some()),
+            ("--mode changes", options.mode == Mode::Resident),
+            ("--stream-priority changes", options.stream_priority.is_some()),
+        ];
+        for (words, _) in only_for_gpus.iter().filter(|it| it.1 && device.gpu().is_none()) {
+            console::note(format_args!("{words} nothing on the CPU"));
+        }
+        let (round_trips, load_steps) =
+            load::beside(choice, options, || measure::round_trips(subject, &options.test()))?;
+        // Straight after the load, so that they show any throttling that it has caused.
+        let findings =
+            options.report.as_ref().map(|_| doctor::examine(&options.root, device, None));
+        let steps = round_trips.measurement.steps;
+        Ok(Self {
+            options,
+            device: device.to_string(),
+            gpu: device.gpu().cloned(),
+            has_used_ptx: device.has_used_ptx(),
+            threads: processor.pool.count(),
+            arena_bytes: memory::arena_bytes(device, work.footprint),
+            work,
+            round_trips,
+            load_steps,
+            device_times: device
+                .gpu()
+                .map(|_| measure::device_times(subject, steps))
+                .transpose()?,
+            setup_allocations,
+            findings: findings.unwrap_or_default(),
+        })
     }
 
     /// Prints in the form that the user asked for.
     pub fn print(&self) -> Result<(), Failure> {
-        if self.options.json { console::json(&self.to_json()) } else { self.print_text() }
+        if self.options.json {
+            return console::json(&self.to_json());
+        }
+        self.fields().iter().try_for_each(|(label, value)| console::field(label, value))
     }
 
-    fn print_text(&self) -> Result<(), Failure> {
-        let footprint = self.work.footprint;
-        let RoundTrips { steps, percentiles, allocations } = self.round_trips;
-        field("device", self.device)?;
-        if self.device.gpu().is_none() {
-            field("threads", self.threads)?;
-        }
-        field("work", &self.work.description)?;
-        field("check", &self.work.check)?;
-        field("steps", steps)?;
-        field("round trip", percentiles)?;
-        field("rate", format!("{:.1} tokens/s at p50", self.tokens_per_s()))?;
-        if let Some((times, gpu)) = self.device_times.as_ref().zip(self.device.gpu()) {
-            field("on the device", times.percentiles)?;
-            field("SMs used", format!("{} of {}", times.sms_used, gpu.sm_count))?;
-        }
-        field("allocations", format!("{allocations} while stepping"))?;
+    /// Fails if a step has missed the deadline.
+    pub fn verdict(&self) -> Result<(), Failure> {
+        let misses = self.misses().filter(|_| self.round_trips.measurement.misses > 0);
+        misses.map_or(Ok(()), |misses| Err(Failure::Check(misses)))
+    }
 
-        let mut memory = format!("arena {}", size(self.arena_bytes() as u64));
-        if self.device.gpu().is_some() {
-            let Footprint { device_bytes, pinned_bytes, .. } = footprint;
+    /// In words, if there is a deadline.
+    pub fn misses(&self) -> Option<String> {
+        let Measurement { steps, wakes, misses, longest_miss_run, .. } =
+            &self.round_trips.measurement;
+        let (all, deadline_us) =
+            (steps + wakes.len() as u64, microseconds(self.options.deadline_us?));
+        let run = (*misses > 0).then(|| format!(", at most {longest_miss_run} in a row"));
+        let run = run.unwrap_or_default();
+        Some(format!("{misses} of {all} steps missed the deadline of {deadline_us} µs{run}"))
+    }
+
+    /// Each a label and its value.
+    pub fn fields(&self) -> Vec<(&'static str, String)> {
+        let RoundTrips { measurement, allocations } = &self.round_trips;
+        let mut fields = vec![("device", self.device.clone())];
+        fields.extend(self.gpu.is_none().then(|| ("threads", self.threads.to_string())));
+        fields.extend([
+            ("work", self.work.description.clone()),
+            ("check", self.work.check.clone()),
+            ("start-up", self.startup()),
+            ("conditions", self.conditions()),
+        ]);
+        let load = load::describe(self.options).zip(self.load_steps);
+        fields.extend(load.map(|(load, steps)| ("load", format!("{load}: {steps} steps"))));
+        fields.extend([
+            ("steps", measurement.steps.to_string()),
+            ("round trip", measurement.percentiles.to_string()),
+        ]);
+        let rate = format!("{:.1} tokens/s at p50", self.tokens_per_s());
+        fields.extend(self.options.hz.is_none().then_some(("rate", rate)));
+        fields.extend(measurement.wakes.iter().map(|wake| {
+            ("after idling", format!("for {:?}: {:.1} µs", wake.gap, microseconds(wake.latency)))
+        }));
+        fields.extend(self.misses().map(|misses| ("deadline", misses)));
+        if let Some((times, gpu)) = self.device_times.as_ref().zip(self.gpu.as_ref()) {
+            fields.push(("on the device", times.percentiles.to_string()));
+            fields.push(("SMs used", format!("{} of {}", times.sms_used, gpu.sm_count)));
+        }
+        fields.push(("allocations", format!("{allocations} while stepping")));
+        fields.push(("memory", self.memory()));
+        fields.extend(measurement.sensors.iter().map(|Sensor { name, unit, min, max, .. }| {
+            ("sensor", format!("{name}: {min:.0} to {max:.0} {unit}"))
+        }));
+        fields
+    }
+
+    fn startup(&self) -> String {
+        let kernels = self.kernels().map(|kind| format!(", with {kind} kernels"));
+        format!("{:.1} ms{}", microseconds(self.work.startup) / 1e3, kernels.unwrap_or_default())
+    }
+
+    fn kernels(&self) -> Option<&'static str> {
+        self.gpu.as_ref().map(|_| if self.has_used_ptx { "ptx" } else { "compiled" })
+    }
+
+    fn conditions(&self) -> String {
+        let options = self.options;
+        let mode = if options.mode == Mode::Resident { "resident" } else { "launched" };
+        let conditions = [
+            Some(options.hz.map_or("back to back".into(), |hz| format!("at {hz} Hz"))),
+            self.gpu.as_ref().map(|_| mode.into()),
+            options.stream_priority.map(|priority| format!("stream priority {priority}")),
+            options.record.then(|| "recorded".into()),
+            options.pin.map(|cpu| format!("on CPU {cpu}")),
+            options.realtime.map(|priority| format!("real-time priority {priority}")),
+            options.lock_memory.then(|| "memory locked".into()),
+        ];
+        console::list(conditions.into_iter().flatten())
+    }
+
+    fn memory(&self) -> String {
+        let Footprint { device_bytes, pinned_bytes, state_bytes, .. } = self.work.footprint;
+        let mut memory = format!("arena {}", size(self.arena_bytes as u64));
+        if self.gpu.is_some() {
             memory +=
                 &format!(", device {}, pinned {}", size(device_bytes), size(pinned_bytes as u64));
         }
-        field("memory", format!("{memory}; of this, state {}", size(footprint.state_bytes)))
+        format!("{memory}; of this, state {}", size(state_bytes))
     }
 
     fn to_json(&self) -> Value {
-        let footprint = self.work.footprint;
-        let host = self.round_trips.percentiles;
+        let (options, footprint) = (self.options, self.work.footprint);
+        let RoundTrips { measurement, allocations } = &self.round_trips;
+        let wakes = measurement.wakes.iter().map(|wake| {
+            json!({ "gap_s": wake.gap.as_secs_f64(), "latency_us": microseconds(wake.latency) })
+        });
+        let sensors = measurement.sensors.iter().map(|Sensor { name, unit, min, max, samples, .. }| {
+            let samples: Vec<_> = samples.iter().map(|(at, value)| (at.as_secs_f64(), value)).collect();
+            json!({ "name": name, "unit": unit.to_string(), "min": min, "max": max, "samples": samples })
+        });
         let mut report = json!({
-            "device": self.device.to_string(),
+            "device": self.device,
             "threads": self.threads,
-            "batch": self.options.batch,
+            "batch": options.batch,
+            "mode": options.mode,
+            "hz": options.hz,
+            "startup_us": microseconds(self.work.startup),
             "tokens_per_s": self.tokens_per_s(),
-            "steps": self.round_trips.steps,
-            "p50_us": host.p50_us,
-            "p99_us": host.p99_us,
-            "p999_us": host.p999_us,
-            "max_us": host.max_us,
-            "allocations": self.round_trips.allocations,
+            "steps": measurement.steps,
+            "p50_us": measurement.percentiles.p50_us,
+            "p99_us": measurement.percentiles.p99_us,
+            "p999_us": measurement.percentiles.p999_us,
+            "max_us": measurement.percentiles.max_us,
+            "deadline_us": options.deadline_us.map(microseconds),
+            "misses": measurement.misses,
+            "longest_miss_run": measurement.longest_miss_run,
+            "after_idle": Vec::from_iter(wakes),
+            "load_steps": self.load_steps,
+            "sensors": Vec::from_iter(sensors),
+            "allocations": allocations,
             "setup_allocations": self.setup_allocations,
-            "arena_bytes": self.arena_bytes(),
+            "arena_bytes": self.arena_bytes,
             "state_bytes": footprint.state_bytes,
         });
         if let Some(DeviceTimes { percentiles, sms_used }) = self.device_times {
+            report["kernels"] = self.kernels().into();
             report["device_p50_us"] = percentiles.p50_us.into();
             report["device_p99_us"] = percentiles.p99_us.into();
             report["device_p999_us"] = percentiles.p999_us.into();
@@ -114,10 +231,11 @@ impl<'a> Report<'a> {
     }
 
     fn tokens_per_s(&self) -> f64 {
-        self.options.batch as f64 * 1e6 / self.round_trips.percentiles.p50_us
+        self.options.batch as f64 * 1e6 / self.round_trips.measurement.percentiles.p50_us
     }
+}
 
-    fn arena_bytes(&self) -> usize {
-        memory::arena_bytes(self.device, self.work.footprint)
-    }
+/// To the nanosecond.
+pub fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
 }

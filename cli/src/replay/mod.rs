@@ -1,35 +1,54 @@
-//! `deltastep replay`: runs recorded tensors through the fused step, token by token.
+//! `deltastep replay`: runs the `tensors` of a `case` file, or a flight recorder's `dump`.
 
 pub mod archive;
 mod case;
+mod dump;
+mod tensors;
+mod transcript;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use deltastep::{Capacity, DeltaShape, Error};
+use deltastep::{Error, Flaw, Recording};
 use deltastep_pack::OutputFile;
-use deltastep_reference::{Digest, check};
 
-use crate::device::{Choice, Processor};
+use crate::device::Choice;
 use crate::failure::Failure;
-use crate::{console, memory};
-use case::{Case, Op};
-
-const SLOT: usize = 0;
 
 /// The options of `replay`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A layer's weights and its recorded inputs
-    #[arg(value_name = "CASE.safetensors")]
-    case: PathBuf,
+    /// A flight recorder's dump, or a safetensors file with a layer's weights and its inputs
+    #[arg(value_name = "DUMP|CASE.safetensors")]
+    file: PathBuf,
 
-    /// Write `output`, `state` and `conv_state` here, in f32
+    /// The image of the model that made the dump
+    #[arg(long)]
+    image: Option<PathBuf>,
+
+    /// List the dump's events, and run nothing
+    #[arg(long, conflicts_with = "out")]
+    events: bool,
+
+    /// Write a case's `output`, `state` and `conv_state` here, or a dump's inputs and outputs
     #[arg(long, value_name = "OUT.safetensors")]
     out: Option<PathBuf>,
 
-    /// The largest relative L2 error against the case's expected tensors that passes
-    #[arg(long, value_name = "X", default_value = "1e-4", value_parser = tolerance, allow_hyphen_values = true)]
-    tolerance: f64,
+    /// The largest relative L2 error against a case's expected tensors that passes [default: 1e-4]
+    #[arg(long, value_name = "X", value_parser = tolerance, allow_hyphen_values = true)]
+    tolerance: Option<f64>,
+}
+
+impl Args {
+    /// OUT, if it is wanted and replaces no input.
+    fn output_file(&self) -> Result<Option<OutputFile>, Failure> {
+        let Some(out) = self.out.as_ref().map(OutputFile::new).transpose()? else {
+            return Ok(None);
+        };
+        self.image.iter().chain([&self.file]).try_for_each(|input| out.spare(input))?;
+        Ok(Some(out))
+    }
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {
@@ -39,129 +58,15 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
     }
 }
 
-/// Every token's output, and the state after the last.
-struct Results {
-    output: Vec<f32>,
-    state: Vec<f32>,
-    conv_state: Vec<f32>,
-}
-
 /// Runs the command.
 pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
-    let in_case = |failure: Failure| failure.within(args.case.display());
-    let case = Case::load(&args.case).map_err(in_case)?;
-    let out = args.out.as_ref().map(OutputFile::new).transpose()?;
-    out.iter().try_for_each(|out| out.spare(&args.case))?;
-    let processor = choice.open(case.layer.shape.value_heads())?;
-
-    console::field("device", &processor.device)?;
-    console::field("case", describe(&case))?;
-    let results = step_through(&case, &processor).map_err(in_case)?;
-    console::field("digest", results.digest())?;
-    // Before the comparison: results that miss the tolerance are the ones worth a look.
-    if let Some(out) = out {
-        out.write(&results.serialize(case.token_count, case.layer.shape)?)?;
-    }
-    compare(&case, &results, args.tolerance)
+    if is_dump(&args.file) { dump::run(choice, args) } else { tensors::run(choice, args) }
 }
 
-fn describe(case: &Case) -> String {
-    let op = match case.op {
-        Op::Kda => "kda",
-        Op::Gdn => "gdn",
-    };
-    let shape = case.layer.shape;
-    let (t, hk, h) = (case.token_count, shape.key_heads(), shape.value_heads());
-    let (k, v, w) = (shape.key_dim(), shape.value_dim(), shape.taps());
-    format!("{op}, T = {t}, Hk = {hk}, H = {h}, K = {k}, V = {v}, W = {w}")
-}
-
-fn step_through(case: &Case, processor: &Processor) -> Result<Results, Failure> {
-    let shape = case.layer.shape;
-    let footprint = shape.try_footprint(processor.fit(Capacity::ONE))?;
-    let mut arena = memory::arena(&processor.device, footprint)?;
-    let mut step = case.layer.start(processor, &mut arena, Capacity::ONE)?;
-    step.write_state(SLOT, &case.state, &case.conv_state)?;
-
-    let mut results = Results {
-        output: memory::filled(f32::NAN, case.token_count * shape.value_len())?,
-        state: memory::filled(f32::NAN, shape.state_len())?,
-        conv_state: memory::filled(f32::NAN, shape.conv_state_len())?,
-    };
-    for (token, output) in results.output.chunks_mut(shape.value_len()).enumerate() {
-        step.step(SLOT, &case.tokens.rows(token..token + 1), output).map_err(|error| {
-            let failure = match error {
-                Error::NonFinite { .. } => Failure::Check(non_finite_cause(case, token)),
-                error => error.into(),
-            };
-            failure.within(format_args!("token {token} (counting from 0)"))
-        })?;
-    }
-    step.read_state(SLOT, &mut results.state, &mut results.conv_state)?;
-    Ok(results)
-}
-
-/// The step only says that it failed; the inputs can say where.
-fn non_finite_cause(case: &Case, token: usize) -> String {
-    let row = case.tokens.widened_row(token);
-    let tensors = [
-        ("q", row.q),
-        ("k", row.k),
-        ("v", row.v),
-        ("g", row.g),
-        ("beta", row.beta),
-        ("z", row.z.unwrap_or_default()),
-    ];
-    for (name, values) in tensors {
-        if let Some(value) = values.iter().find(|value| !value.is_finite()) {
-            return format!("`{name}` is not finite: it holds {value}");
-        }
-    }
-    "its inputs are finite, but overflow f32 in the step".into()
-}
-
-/// Prints the error of each expected tensor, and fails if any is too large or cannot be measured.
-fn compare(case: &Case, results: &Results, tolerance: f64) -> Result<(), Failure> {
-    let pairs = [
-        ("output", &results.output, &case.expected_output),
-        ("state", &results.state, &case.expected_state),
-    ];
-    let mut failed = Vec::new();
-    for (name, actual, expected) in pairs {
-        let verdict = match expected.as_ref().map(|expected| check(actual, expected, tolerance)) {
-            None => format!("not compared: the case has no `expected_{name}`"),
-            Some(Ok(error)) => {
-                format!("ok: relative L2 error {error:.2e}, tolerance {tolerance:e}")
-            }
-            Some(Err(mismatch)) => {
-                failed.push(format!("`expected_{name}`"));
-                format!("FAIL: {mismatch}")
-            }
-        };
-        console::field(name, verdict)?;
-    }
-    if failed.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::Check(format!("the results do not match {}", failed.join(" and "))))
-    }
-}
-
-impl Results {
-    fn digest(&self) -> Digest {
-        let mut digest = Digest::new();
-        for tensor in [&self.output, &self.state, &self.conv_state] {
-            digest.update(tensor);
-        }
-        digest
-    }
-
-    fn serialize(&self, token_count: usize, shape: DeltaShape) -> Result<Vec<u8>, Failure> {
-        let (heads, value_dim) = (shape.value_heads(), shape.value_dim());
-        archive::serialize(&[
-            ("output", &[token_count, heads, value_dim], &self.output),
-            ("state", &[heads, shape.key_dim(), value_dim], &self.state),
-            ("conv_state", &[shape.channels(), shape.taps() - 1], &self.conv_state),
-        ])
-    }
+/// Whether it starts as one. Opening a pipe might never end.
+fn is_dump(path: &Path) -> bool {
+    let mut start = [0; 8];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && !matches!(Recording::open(&start), Err(Error::Stored { flaw: Flaw::NotOne, .. }))
 }

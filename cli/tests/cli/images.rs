@@ -55,13 +55,18 @@ pub fn overflowing() -> TempDir {
 
 /// A policy that maps 6 bf16 `joints` to 3 f32 `torques`.
 pub fn policy() -> TempDir {
+    policy_with_seed(1)
+}
+
+/// The same with these weights.
+pub fn policy_with_seed(seed: u64) -> TempDir {
     let layers = [
         ("joints", Layer::Input(Port { width: 6, dtype: Float::Bf16 })),
         ("map", Layer::Linear(Linear { inputs: 6, outputs: 3, bias: true })),
         ("torques", Layer::Output(Port { width: 3, dtype: Float::F32 })),
     ];
     let about = About { family: Name::clipped("policy"), ..About::default() };
-    chain(about, &layers, &[], |_, _, len| Rng::new(1).uniform(len, -1.0, 1.0))
+    chain(about, &layers, &[], |_, _, len| Rng::new(seed).uniform(len, -1.0, 1.0))
 }
 
 /// Changes the bytes of a folder's image.
