@@ -7,12 +7,16 @@
 #![no_std]
 #![no_main]
 
-use core::ffi::{c_int, c_void};
-use core::fmt::{self, Write};
+#[path = "../../../examples/cartpole/firmware/src/runtime.rs"]
+mod runtime;
+
+use core::ffi::c_int;
+use core::fmt::Write;
 
 use deltastep::{
     Arena, Capacity, DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Device, Error, Gate,
 };
+use runtime::Console;
 
 const DIM: usize = 64;
 const SHAPE: DeltaShape = DeltaShape::kda(1, DIM).without_convolution().with_gate(Gate::None);
@@ -57,30 +61,3 @@ extern "C" fn main() -> c_int {
         }
     }
 }
-
-#[link(name = "c")]
-unsafe extern "C" {
-    fn write(file: c_int, bytes: *const c_void, len: usize) -> isize;
-    safe fn abort() -> !;
-}
-
-/// Standard output.
-struct Console;
-
-impl Write for Console {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        // SAFETY: the call reads just the bytes of `text`.
-        let written = unsafe { write(1, text.as_ptr().cast(), text.len()) };
-        if written == text.len() as isize { Ok(()) } else { Err(fmt::Error) }
-    }
-}
-
-#[panic_handler]
-fn panic(info: &core::panic::PanicInfo) -> ! {
-    let _ = writeln!(Console, "{info}");
-    abort()
-}
-
-/// The `core` that comes with a Linux target is built to unwind, and names this. Nothing calls it.
-#[unsafe(no_mangle)]
-extern "C" fn rust_eh_personality() {}
