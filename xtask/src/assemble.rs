@@ -1,35 +1,24 @@
 //! Runs `ptxas` over an image, as a board's driver would, and holds it to its limits.
 
-use std::path::Path;
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 use deltastep_ptx::Image;
 
+use crate::cubins::{Cubin, TARGETS, first_choice};
 use crate::modules::{Contents, Kernel};
 use crate::tools;
-
-/// Xavier, Orin, Hopper and Thor, each with a CUDA release that knows it.
-const TARGETS: [(u32, &str); 4] = [(72, "12.9"), (87, "12.9"), (90, "13.0"), (110, "13.0")];
 
 /// An SM has four register files of this size, and each warp lives in one of them.
 const REGISTERS_PER_SCHEDULER: u32 = 16_384;
 
 /// Assembles an image for every target that is offered it first.
-pub fn check(contents: &Contents, image: &Image, path: &Path) -> Result<()> {
-    let architectures = contents.module.images.iter().map(|image| image.architecture);
-    let first_choice = |target| architectures.clone().find(|&it| it <= target);
-    let is_offered = |&(target, _): &(u32, _)| first_choice(target) == Some(image.architecture);
+pub fn check(contents: &Contents, image: &Image) -> Result<()> {
+    let is_offered = |&(target, _): &(u32, _)| {
+        first_choice(contents.module, target)
+            .is_some_and(|it| it.architecture == image.architecture)
+    };
     let mut excesses = Vec::new();
     for (target, cuda) in TARGETS.into_iter().filter(is_offered) {
-        let output = Command::new(tools::ptxas(cuda)?)
-            .args(["--verbose", "--warning-as-error", &format!("--gpu-name=sm_{target}"), "-o"])
-            .arg(tools::build_folder(&format!("ptx/{}.sm_{target}.cubin", contents.module.name)))
-            .arg(path)
-            .output()?;
-        let report = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "ptxas refuses it for sm_{target}:\n{report}");
-
+        let report = Cubin::new(contents.module, target, &tools::ptxas(cuda)?)?.assemble()?;
         for Kernel { name, max_threads, blocks_per_sm, max_spill_bytes } in &contents.kernels {
             let (_, section) = report.split_once(&format!("'{name}'")).context("no report")?;
             let registers = number_before(section, " registers")?;

@@ -1,39 +1,75 @@
 //! Maintenance commands, run as `cargo xtask COMMAND`.
 
 mod assemble;
+mod cubins;
+mod dist;
+mod header;
 mod lint;
 mod modules;
 mod ptx;
 mod text;
 mod tools;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::Parser;
 
-const USAGE: &str = "\
-usage: cargo xtask COMMAND
+/// Maintenance commands. Tools come from conda-forge through micromamba, into $DELTASTEP_TOOLS or
+/// ~/.cache/deltastep.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Cross-compile for aarch64, and write a tarball, a .deb and an OCI image
+    Dist(dist::Args),
+    /// Build the command and the C library for this machine, and install them
+    Install {
+        /// It gets bin, include, lib and share
+        prefix: PathBuf,
+        /// Take the build of `cargo build`, and not that with --release
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Compile the PTX ahead of time, and print a DELTASTEP_CUBINS with which a build embeds the result
+    Cubins(cubins::Args),
+    /// Compile the kernels, and rewrite gpu/ptx
+    Ptx {
+        /// Only the files with this in their name
+        #[arg(default_value = "", conflicts_with = "check")]
+        name: String,
+        /// Write nothing, and fail if a file is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Rewrite capi/include/deltastep.h
+    Header {
+        /// Write nothing, and fail if it is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build the cart-pole's firmware for a Cortex-M4F, and print its path
+    CortexM,
+    /// Compile the host crate for aarch64 Linux and, without `cuda`, for a Cortex-M
+    CrossCheck,
+    /// Print a CUDA_LIBRARY_PATH with which the `cust` feature builds without CUDA
+    CudaStub,
+}
 
-  ptx [NAME]   compile the kernels and rewrite gpu/ptx, or the files with NAME in their name
-  ptx --check  fail if gpu/ptx is stale, or if ptxas refuses it or exceeds its limits
-  cross-check  compile the host crate for aarch64 Linux and, without `cuda`, for a Cortex-M
-  cuda-stub    print a CUDA_LIBRARY_PATH with which the `cust` feature builds without CUDA
-
-Tools come from conda-forge through micromamba, into $DELTASTEP_TOOLS or ~/.cache/deltastep.";
+const CORTEX_M: &str = "thumbv7em-none-eabihf";
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["ptx"] => ptx::regenerate(""),
-        ["ptx", "--check"] => ptx::check(),
-        ["ptx", name] => ptx::regenerate(name),
-        ["cross-check"] => cross_check(),
-        ["cuda-stub"] => tools::cuda_stub().map(|folder| println!("{}", folder.display())),
-        _ => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
-        }
+    let print = |path: PathBuf| println!("{}", path.display());
+    let done = match Command::parse() {
+        Command::Dist(args) => dist::run(&args),
+        Command::Install { prefix, debug } => dist::install(&prefix, debug),
+        Command::Cubins(args) => cubins::fill_folder(&args).map(print),
+        Command::Ptx { check: true, .. } => ptx::check(),
+        Command::Ptx { name, .. } => ptx::regenerate(&name),
+        Command::Header { check } => header::run(check),
+        Command::CortexM => cortex_m().map(print),
+        Command::CrossCheck => cross_check(),
+        Command::CudaStub => tools::cuda_stub().map(print),
     };
     if let Err(error) = done {
         eprintln!("error: {error:#}");
@@ -44,11 +80,19 @@ fn main() -> ExitCode {
 
 /// With `core` as the only library built, this also proves that neither `std` nor `alloc` is used.
 fn cross_check() -> Result<()> {
-    for (target, features) in [("aarch64-unknown-linux-gnu", "cuda"), ("thumbv7em-none-eabihf", "")]
-    {
-        let mut cargo = tools::cargo_with_core("build", target, "cross")?;
+    for (target, features) in [(dist::TARGET, "cuda"), (CORTEX_M, "")] {
+        let mut cargo = tools::cargo_from_source("check", "core", target, "cross")?;
         cargo.args(["--package=deltastep", "--no-default-features", "--features", features]);
         tools::run(cargo.env("RUSTFLAGS", "-Dwarnings"))?;
     }
     Ok(())
+}
+
+fn cortex_m() -> Result<PathBuf> {
+    let mut cargo = tools::cargo_from_source("build", "core", CORTEX_M, "cross")?;
+    // The linker finds `memory.x` there.
+    cargo.current_dir(tools::root().join("examples/cartpole/firmware"));
+    cargo.args(["--example=cortex-m", "--no-default-features", "--features=cortex-m"]);
+    tools::run(cargo.env("RUSTFLAGS", "-Dwarnings -Clink-arg=-Tlink.x"))?;
+    Ok(tools::build_folder("cross").join(CORTEX_M).join("release/examples/cortex-m"))
 }

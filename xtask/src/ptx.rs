@@ -59,7 +59,7 @@ fn build(filter: &str, take: impl Fn(&Path, &str) -> Result<()> + Sync) -> Resul
         let text = text::finish(&compile(contents, image)?, contents)?;
         take(&path, &text)
             .and_then(|()| lint::check(image, &text, contents.max_image_bytes))
-            .and_then(|()| assemble::check(contents, image, &path))
+            .and_then(|()| assemble::check(contents, image))
             .with_context(|| path.display().to_string())
     };
     let errors: Vec<_> = thread::scope(|scope| {
@@ -79,7 +79,7 @@ fn build(filter: &str, take: impl Fn(&Path, &str) -> Result<()> + Sync) -> Resul
 fn compile(contents: &Contents, image: &Image) -> Result<String> {
     let (module, folder) = (contents.module.name, format!("ptx/sm_{}", image.architecture));
     let options = LLVM_OPTIONS.map(|option| format!("-Cllvm-args={option}")).join(" ");
-    let mut cargo = tools::cargo_with_core("rustc", TARGET, &folder)?;
+    let mut cargo = tools::cargo_from_source("rustc", "core", TARGET, &folder)?;
     let output = tools::build_folder(&folder).join(format!("{module}.ptx"));
     cargo.args(["--package=deltastep-gpu", "--", "-Dwarnings"]);
     cargo.args([&format!("--cfg=module=\"{module}\""), "--check-cfg=cfg(module, values(any()))"]);

@@ -33,12 +33,27 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// A cargo command that builds `core` from source for `target`, whatever the caller's settings.
-pub fn cargo_with_core(verb: &str, target: &str, folder: &str) -> Result<Command> {
+/// Runs a command, and gives what it prints.
+pub fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output =
+        command.env("LC_ALL", "C").output().with_context(|| format!("cannot start {name}"))?;
+    ensure!(output.status.success(), "{name} failed ({})", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A cargo command that builds these `libraries`, such as `core`, from source for `target`, whatever the
+/// caller's settings.
+pub fn cargo_from_source(
+    verb: &str,
+    libraries: &str,
+    target: &str,
+    folder: &str,
+) -> Result<Command> {
     let packages = ["rust", "rust-src", &format!("rust-std-{HOST}")].map(|p| format!("{p}={RUST}"));
     let prefix = install(&format!("rust-{RUST}"), &packages)?;
     let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = [prefix.join("bin")];
+    let path = [prefix.join("bin"), prefix.join(format!("lib/rustlib/{HOST}/bin"))];
 
     let mut cargo = Command::new(prefix.join("bin/cargo"));
     for (name, _) in env::vars_os() {
@@ -51,7 +66,14 @@ pub fn cargo_with_core(verb: &str, target: &str, folder: &str) -> Result<Command
         .current_dir(root())
         .env("PATH", env::join_paths(path.into_iter().chain(env::split_paths(&inherited)))?)
         .env("RUSTC_BOOTSTRAP", "1")
-        .args([verb, "--quiet", "--release", "-Zbuild-std=core", "--target", target])
+        .args([
+            verb,
+            "--quiet",
+            "--release",
+            &format!("-Zbuild-std={libraries}"),
+            "--target",
+            target,
+        ])
         .arg("--target-dir")
         .arg(build_folder(folder));
     Ok(cargo)
@@ -71,24 +93,38 @@ pub fn cuda_stub() -> Result<PathBuf> {
     Ok(prefix)
 }
 
-fn install(name: &str, packages: &[String]) -> Result<PathBuf> {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
-    let tools = match env::var_os("DELTASTEP_TOOLS") {
+/// Where the tools are kept.
+pub fn folder() -> Result<PathBuf> {
+    Ok(match env::var_os("DELTASTEP_TOOLS") {
         Some(folder) => std::path::absolute(folder)?,
         None => env::home_dir().context("set HOME or DELTASTEP_TOOLS")?.join(".cache/deltastep"),
-    };
-    let prefix = tools.join(name);
+    })
+}
+
+/// The folder that has just these packages.
+pub fn install(name: &str, packages: &[String]) -> Result<PathBuf> {
+    create(name, packages, &["--no-deps"])
+}
+
+/// The folder that has these packages, and all that they need.
+pub fn install_with_dependencies(name: &str, packages: &[String]) -> Result<PathBuf> {
+    create(name, packages, &[])
+}
+
+fn create(name: &str, packages: &[String], flags: &[&str]) -> Result<PathBuf> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let prefix = folder()?.join(name);
     // Written last, so that an interrupted installation is made again.
     let complete = prefix.join(".complete");
     if !complete.exists() {
         ensure!(
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
-            "the device toolchain is set up on x86-64 Linux only"
+            "the toolchains are set up on x86-64 Linux only"
         );
         eprintln!("installing {} in {}", packages.join(" "), prefix.display());
         let mut micromamba = Command::new("micromamba");
-        micromamba.args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"]);
+        micromamba.args(["create", "--yes", "--quiet", "--override-channels"]).args(flags);
         micromamba.args(["--channel", "conda-forge", "--prefix"]).arg(&prefix).args(packages);
         run(&mut micromamba).context("this needs micromamba on the PATH, and conda-forge")?;
         fs::write(complete, "")?;
