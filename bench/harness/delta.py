@@ -84,11 +84,14 @@ class Problem:
         self.dt_bias = normal(decays, mean=-4).float()
         self.norm_weight = normal(shape.value_dim, mean=1, deviation=0.2).float()
 
-        row_lengths = (channels, decays, heads, shape.widths[2])
+        row_lengths = (channels, decays, shape.widths[2], heads)
         self._tokens = [[normal(batch * n) for n in row_lengths] for _ in range(TAPS)]
-        self._inputs = [tensor.clone() for tensor in self._tokens[0]]
+        self.inputs = torch.cat([tensor.view(-1) for tensor in self._tokens[0]])
+        """All of them in one piece, so that a peer needs only one copy from the host."""
+        pieces = self.inputs.split([tensor.numel() for tensor in self._tokens[0]])
+        self._inputs = [piece.view(layers, -1) for piece in pieces]
         # All rows of q, then of k, then of v: the one layout that every contender reads as it is.
-        self.qkv, self.g, self.beta, self.z = self._inputs
+        self.qkv, self.g, self.z, self.beta = self._inputs
         self.q, self.k, self.v = self.qkv.split([batch * width for width in shape.widths], dim=1)
         self.output = torch.empty_like(self.z)
         self._expected_outputs, self._expected_states = self._solve()

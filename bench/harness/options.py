@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-SECTIONS = ("step", "sms", "shapes", "round-trip", "memory", "linear", "layers", "ops", "models")
+SECTIONS = (
+    "step",
+    "sms",
+    "shapes",
+    "round-trip",
+    "memory",
+    "linear",
+    "layers",
+    "ops",
+    "models",
+    "resident",
+)
 CONTENDERS = ("ours", "floor", "sglang", "fla", "pytorch")
 
 

@@ -15,12 +15,14 @@ from harness.timing import address
 class _Shape(ctypes.Structure):
     _fields_ = (
         *((name, c_size_t) for name in ("batch", "heads", "key_dim", "value_dim")),
+        ("recorded_steps", c_size_t),
         ("gdn", c_bool),
     )
 
     @classmethod
-    def of(cls, shape: Shape) -> Self:
-        return cls(shape.batch, shape.heads, shape.key_dim, shape.value_dim, shape.rule == "gdn")
+    def of(cls, shape: Shape, recorded_steps: int = 0) -> Self:
+        sizes = (shape.batch, shape.heads, shape.key_dim, shape.value_dim, recorded_steps)
+        return cls(*sizes, shape.rule == "gdn")
 
 
 class Token(ctypes.Structure):
@@ -54,7 +56,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "layer_read_state": [c_void_p, c_size_t, c_void_p],
     "layer_enqueue": [c_void_p, c_void_p, POINTER(Token)],
     "layer_sms_used": [c_void_p, POINTER(Token), POINTER(c_size_t)],
-    "layer_round_trips": [c_void_p, POINTER(Token), c_size_t, c_void_p],
+    "layer_round_trips": [c_void_p, POINTER(Token), c_bool, c_size_t, c_void_p],
     "program_new": [c_void_p, c_void_p, POINTER(c_void_p)],
     "program_free": [c_void_p],
     "program_set_sm_limit": [c_void_p, c_size_t],
@@ -70,6 +72,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "decoder_time": [c_void_p, c_size_t, c_size_t, c_void_p, POINTER(c_uint32)],
     "decoder_enqueue": [c_void_p, c_void_p, c_void_p],
     "empty_round_trips": [c_size_t, c_void_p],
+    "graph_round_trips": [c_void_p, c_void_p, c_size_t, c_void_p],
 }
 
 
@@ -112,6 +115,12 @@ class Shim:
         self.call("empty_round_trips", count, address(samples_us))
         return samples_us
 
+    def graph_round_trips_us(self, graph: c_void_p, stream: c_void_p, count: int) -> torch.Tensor:
+        """The same for a graph."""
+        samples_us = torch.empty(count, dtype=torch.float64)
+        self.call("graph_round_trips", graph, stream, count, address(samples_us))
+        return samples_us
+
 
 class Device:
     """The first GPU, open until the process ends. A `max_architecture` of 0 sets no limit."""
@@ -124,10 +133,16 @@ class Device:
 class Layer:
     """A `DeltaStep` with a slot for each row of the batch. Leaving `with` frees it."""
 
-    def __init__(self, device: Device, shape: Shape, weights: tuple[torch.Tensor, ...]) -> None:
+    def __init__(
+        self,
+        device: Device,
+        shape: Shape,
+        weights: tuple[torch.Tensor, ...],
+        recorded_steps: int = 0,
+    ) -> None:
         self._call, self._shape, self._handle = device.shim.call, shape, c_void_p()
-        addresses = map(address, weights)
-        self._call("layer_new", device.handle, _Shape.of(shape), *addresses, self._handle)
+        sizes, addresses = _Shape.of(shape, recorded_steps), map(address, weights)
+        self._call("layer_new", device.handle, sizes, *addresses, self._handle)
 
     def __enter__(self) -> Self:
         return self
@@ -166,8 +181,10 @@ class Layer:
         self._call("layer_sms_used", self._handle, token, sms)
         return sms.value
 
-    def round_trips_us(self, token: Token, count: int) -> torch.Tensor:
-        """Times steps of the first slot from host buffers."""
+    def round_trips_us(self, token: Token, count: int, is_resident: bool = False) -> torch.Tensor:
+        """Times steps from host buffers."""
         samples_us = torch.empty(count, dtype=torch.float64)
-        self._call("layer_round_trips", self._handle, token, count, address(samples_us))
+        self._call(
+            "layer_round_trips", self._handle, token, is_resident, count, address(samples_us)
+        )
         return samples_us

@@ -75,6 +75,10 @@ class Walk:
         """Queues the graph on the current stream."""
         self._graph.replay()
 
+    def executable(self) -> ctypes.c_void_p:
+        """The graph, as the driver takes it."""
+        return ctypes.c_void_p(self._graph.raw_cuda_graph_exec())
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -11,9 +11,10 @@ def measure(options: Options, channel: Channel) -> None:
     os.environ.setdefault("TRITON_CACHE_DIR", str(options.cache.resolve() / "triton"))
     # Imported late, because torch takes seconds to load and the parent does not need it.
     from harness.session import Session
-    from harness.workloads import layers, linear, memory, models, ops, round_trip, step
+    from harness.workloads import layers, linear, memory, models, ops, resident, round_trip, step
 
     session = Session(options, channel)
     channel.describe(session.describe())
-    for workload in (step, linear, layers, ops, models, round_trip, memory):
+    # The resident mode comes last, since its streams slow the launches of any graph after it.
+    for workload in (step, linear, layers, ops, models, round_trip, memory, resident):
         workload.run(session)

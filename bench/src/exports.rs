@@ -11,7 +11,7 @@ use crate::decoder::{self, Decoder};
 use crate::layer::{Layer, Shape, Token, Weights};
 use crate::order::{Name, Order, Ports};
 use crate::runner::Runner;
-use crate::{Result, empty_launch};
+use crate::{Result, baseline};
 
 /// Null, or the text of an error.
 type Status = *const c_char;
@@ -159,11 +159,14 @@ unsafe extern "C" fn bench_layer_sms_used(
 unsafe extern "C" fn bench_layer_round_trips(
     layer: &mut Layer,
     token: &Token,
+    is_resident: bool,
     count: usize,
     samples_us: *mut f64,
 ) -> Status {
     // SAFETY: the caller's promise.
-    status(|| unsafe { layer.round_trips(token, slice::from_raw_parts_mut(samples_us, count)) })
+    status(|| unsafe {
+        layer.round_trips(token, is_resident, slice::from_raw_parts_mut(samples_us, count))
+    })
 }
 
 /// Several threads may call this at once, and another may then use the program.
@@ -312,5 +315,20 @@ unsafe extern "C" fn bench_decoder_enqueue(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn bench_empty_round_trips(count: usize, samples_us: *mut f64) -> Status {
     // SAFETY: the caller's promise.
-    status(|| empty_launch::round_trips(unsafe { slice::from_raw_parts_mut(samples_us, count) }))
+    status(|| baseline::empty_round_trips(unsafe { slice::from_raw_parts_mut(samples_us, count) }))
+}
+
+/// # Safety
+/// As for [`baseline::graph_round_trips`], and `samples_us` has room for `count` samples.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_graph_round_trips(
+    graph: *mut c_void,
+    stream: *mut c_void,
+    count: usize,
+    samples_us: *mut f64,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        baseline::graph_round_trips(graph, stream, slice::from_raw_parts_mut(samples_us, count))
+    })
 }

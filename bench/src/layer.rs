@@ -5,7 +5,7 @@ use std::slice;
 
 use deltastep::{
     Capacity, DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Device, DeviceTensor,
-    DeviceTensorMut, Dtype, Footprint, Stream, bf16,
+    DeviceTensorMut, Dtype, Footprint, Residence, Stream, bf16,
 };
 
 use crate::arena::HeapArena;
@@ -19,6 +19,8 @@ pub struct Shape {
     heads: usize,
     key_dim: usize,
     value_dim: usize,
+    /// Zero for no recorder.
+    recorded_steps: usize,
     gdn: bool,
 }
 
@@ -34,7 +36,8 @@ impl Shape {
     }
 
     fn capacity(self) -> Capacity {
-        Capacity::new(self.batch, self.batch)
+        let capacity = Capacity::new(self.batch, self.batch);
+        if self.recorded_steps > 0 { capacity.with_recorder() } else { capacity }
     }
 
     /// The lengths of q, k, v, g, beta and z for the whole batch. The output is as long as z.
@@ -87,8 +90,11 @@ impl Layer {
     /// # Safety
     /// The weights have `shape`'s lengths.
     pub unsafe fn new(device: &'static Device, shape: Shape, weights: &Weights) -> Result<Self> {
+        let (footprint, records) = (shape.footprint()?, shape.recorded_steps > 0);
+        let ring_bytes = if records { footprint.recording_bytes(shape.recorded_steps) } else { 0 };
         // SAFETY: the step is dropped first.
-        let (arena, memory) = unsafe { HeapArena::lend(shape.footprint()?.cuda_host_bytes) };
+        let (arena, memory) = unsafe { HeapArena::lend(footprint.cuda_host_bytes + ring_bytes) };
+        let (memory, ring) = memory.split_at_mut(footprint.cuda_host_bytes);
 
         let delta = shape.delta();
         // SAFETY: the caller's promise.
@@ -99,12 +105,11 @@ impl Layer {
         )
         .with_conv_weight(view(weights.conv_weight, delta.channels() * delta.taps()))
         .with_dt_bias(view(weights.dt_bias, delta.decay_len()));
-        Ok(Self {
-            step: DeltaStep::new(device, memory, delta, shape.capacity(), &weights)?,
-            shape,
-            slots: (0..shape.batch).collect(),
-            _arena: arena,
-        })
+        let mut step = DeltaStep::new(device, memory, delta, shape.capacity(), &weights)?;
+        if records {
+            step.record(0, ring, &weights)?;
+        }
+        Ok(Self { step, shape, slots: (0..shape.batch).collect(), _arena: arena })
     }
 
     /// Zeroes every slot.
@@ -148,14 +153,21 @@ impl Layer {
         Ok(profile.ok_or("the step did not run on a GPU")?.sms_used)
     }
 
-    /// Times steps of a layer with a batch of one.
+    /// Times steps. No kernel is resident afterwards.
     ///
     /// # Safety
     /// As for [`Self::sms_used`].
-    pub unsafe fn round_trips(&mut self, token: &Token, samples_us: &mut [f64]) -> Result<()> {
+    pub unsafe fn round_trips(
+        &mut self,
+        token: &Token,
+        is_resident: bool,
+        samples_us: &mut [f64],
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         let ([q, k, v, g, beta, z], output) = unsafe { token.on_host(self.shape) };
         let inputs = DeltaInputs::new(q, k, v, g, beta).with_z(z);
-        time_each(samples_us, || Ok(self.step.step(0, &inputs, &mut *output)?))
+        self.step.set_resident(is_resident.then(Residence::new))?;
+        time_each(samples_us, || Ok(self.step.step_batch(&self.slots, &inputs, &mut *output)?))?;
+        Ok(self.step.set_resident(None)?)
     }
 }

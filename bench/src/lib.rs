@@ -10,8 +10,9 @@
 #![allow(unsafe_code, reason = "the whole crate is a C interface")]
 
 mod arena;
+mod baseline;
+mod bind;
 mod decoder;
-mod empty_launch;
 mod exports;
 mod kit;
 mod layer;

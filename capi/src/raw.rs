@@ -32,12 +32,11 @@ pub unsafe fn many<'a, T>(
     pointer: *const T,
     len: usize,
 ) -> Result<&'a [T], Failure> {
-    // SAFETY: the module's contract.
     if len == 0 {
-        Ok(&[])
-    } else {
-        check(name, pointer, len).map(|()| unsafe { slice::from_raw_parts(pointer, len) })
+        return Ok(&[]);
     }
+    // SAFETY: the module's contract.
+    check(name, pointer, len).map(|()| unsafe { slice::from_raw_parts(pointer, len) })
 }
 
 pub unsafe fn many_mut<'a, T>(

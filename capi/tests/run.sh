@@ -11,7 +11,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cargo xtask install --debug "$work/prefix"
 export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib
-checker=(valgrind --quiet --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=definite)
+# The longest runs of vector instructions are too much for valgrind to translate at once.
+checker=(valgrind --quiet --error-exitcode=1 --leak-check=full --vex-guest-max-insns=20)
 ((gpu < 0)) || checker=()
 
 read -ra flags <<<"-std=c99 -Wall -Wextra -Wpedantic -Werror $(pkg-config --cflags --libs deltastep)"

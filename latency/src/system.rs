@@ -33,7 +33,6 @@ mod linux {
     use super::{Conditions, Refusal};
 
     /// What the calling thread had, which it gets back when this is dropped.
-    #[derive(Default)]
     pub(crate) struct Before {
         cpus: Option<cpu_set_t>,
         scheduling: Option<(c_int, sched_param)>,
@@ -50,8 +49,8 @@ mod linux {
         }
 
         fn impose_with(self, lock: c_int) -> Result<Before, Refusal> {
-            let mut before = Before::default();
-            before.cpus = self.cpu.map(pin).transpose()?;
+            // In steps, so that a later refusal undoes the earlier settings.
+            let mut before = Before { cpus: self.cpu.map(pin).transpose()?, scheduling: None };
             before.scheduling = self.priority.map(prioritise).transpose()?;
             if self.locks_memory {
                 let remedy = "run as root, or raise the limit `memlock` as `deltastep doctor` says";

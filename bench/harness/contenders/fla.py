@@ -26,6 +26,8 @@ class Fla:
 
     def __init__(self, problem: Problem, may_pack: bool) -> None:
         self._problem, self._may_pack = problem, may_pack
+        self.outputs: dict[int, torch.Tensor] = {}
+        """Those of the latest variant, by layer."""
         shape, layers = problem.shape, problem.layers
         self._weight = problem.conv_weight.bfloat16().view(layers, 3, -1, TAPS)
         repeated = self._weight[:, :, None].expand(-1, -1, shape.batch, -1, -1)
@@ -50,6 +52,7 @@ class Fla:
     def variant(self, settings: Settings) -> Variant:
         """The chain of kernels with these settings."""
         outputs: dict[int, torch.Tensor] = {}
+        self.outputs = outputs
 
         def launch(layer: int) -> None:
             q, k, v = self._convolve(layer, settings)

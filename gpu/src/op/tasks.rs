@@ -96,7 +96,9 @@ pub struct Count {
 impl Count {
     /// `value` is from 1 to 2³¹.
     pub const fn new(value: u32) -> Self {
-        let shift = value.next_power_of_two().ilog2();
+        // So that a host which works out a layout between two steps has no way to panic.
+        let value = if value == 0 { 1 } else { value };
+        let shift = u32::BITS - (value - 1).leading_zeros();
         Self { value, reciprocal: (1u64 << (31 + shift)).div_ceil(value as u64) as u32, shift }
     }
 

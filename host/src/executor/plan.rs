@@ -138,6 +138,7 @@ pub(crate) struct Plan {
     // Device memory.
     pub ledgers: Region,
     /// A resident kernel's own words.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub vigil: Region,
     pub weights: Region,
     pub banks: Region,

@@ -6,7 +6,6 @@ use crate::{Capacity, DeltaShape, DeltaWeights, ModelOptions};
 /// What made a [`Recording`](crate::Recording).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-#[expect(clippy::large_enum_variant, reason = "there is no heap to box the weights in")]
 pub enum Origin<'r> {
     /// A [`DeltaStep`](crate::DeltaStep).
     #[non_exhaustive]

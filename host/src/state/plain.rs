@@ -103,8 +103,9 @@ impl StateShape {
 /// S, and then the windows of q, k and v.
 fn step_stretch(shape: &DeltaShape, stored: usize) -> Option<Stretch> {
     let (layout, columns) = (shape.layout(), TILE_COLUMNS as usize);
-    let mut parts = (0..3).zip(shape.parts()).map(|(part, heads)| (layout.strip(part, 0), heads));
-    let Some((strip, (heads, first_channel))) = parts.rfind(|(it, _)| it.window as usize <= stored)
+    let parts = (0..3).zip(shape.parts()).map(|(part, heads)| (layout.strip(part, 0), heads));
+    let Some((strip, (heads, first_channel))) =
+        parts.take_while(|(it, _)| it.window as usize <= stored).last()
     else {
         let [head, row, column] = layout.element(stored as u32)?.map(|index| index as usize);
         let plain = (head * shape.key_dim() + row) * shape.value_dim();

@@ -90,7 +90,7 @@ impl Groups {
     }
 
     pub(super) fn blocks(&self, rows: u32) -> u32 {
-        (rows * self.tasks_in_row.get()).div_ceil((SCHEDULERS / self.passes.get()).max(1))
+        (rows * self.tasks_in_row.get()).div_ceil((SCHEDULERS / self.passes.get().max(1)).max(1))
     }
 
     /// What a task has of the `len` elements from `start` on, which may be nothing.

@@ -1,12 +1,11 @@
-//! The least that any round trip costs: launch an empty kernel, then wait for the stream.
-//!
-//! This talks to the driver itself, so the baseline owes nothing to the code that it judges.
+//! Round trips to hold ours against: an empty kernel or a peer's graph, and then a wait for the stream.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::ptr::null_mut;
 
 use libloading::Library;
 
+use crate::bind::bind;
 use crate::{Result, time_each};
 
 type Handle = *mut c_void;
@@ -18,22 +17,8 @@ const PTX: &CStr = c".version 6.1
 .visible .entry empty() { ret; }
 ";
 
-/// Looks a driver function up, and gives a closure that calls it and checks its status.
-macro_rules! bind {
-    ($driver:expr, $name:ident($($argument:ident: $type:ty),*)) => {{
-        let name = stringify!($name);
-        let function = $driver.get::<unsafe extern "C" fn($($type),*) -> c_int>(name.as_bytes())?;
-        move |$($argument: $type),*| -> Result<()> {
-            match function($($argument),*) {
-                0 => Ok(()),
-                status => Err(format!("{name} failed with status {status}").into()),
-            }
-        }
-    }};
-}
-
-/// Times round trips on the calling thread's current context, which torch has set.
-pub fn round_trips(samples_us: &mut [f64]) -> Result<()> {
+/// Times the least that any launch costs, on the calling thread's current context, which torch has set.
+pub fn empty_round_trips(samples_us: &mut [f64]) -> Result<()> {
     // SAFETY: the signatures are the driver API's, and each handle is used only between the call
     // that makes it and the call that destroys it.
     unsafe {
@@ -63,5 +48,24 @@ pub fn round_trips(samples_us: &mut [f64]) -> Result<()> {
         })?;
         destroy(stream)?;
         unload(module)
+    }
+}
+
+/// Times launches of a graph, each with its synchronise.
+///
+/// # Safety
+///
+/// Both handles belong to the calling thread's current context, and what the graph uses is alive.
+pub unsafe fn graph_round_trips(
+    graph: Handle,
+    stream: Handle,
+    samples_us: &mut [f64],
+) -> Result<()> {
+    // SAFETY: the signatures are the driver API's, and the caller vouches for the handles.
+    unsafe {
+        let driver = Library::new("libcuda.so.1")?;
+        let launch = bind!(driver, cuGraphLaunch(graph: Handle, stream: Handle));
+        let synchronize = bind!(driver, cuStreamSynchronize(stream: Handle));
+        time_each(samples_us, || launch(graph, stream).and_then(|()| synchronize(stream)))
     }
 }
