@@ -25,6 +25,9 @@ pub struct Contents {
     pub kernels: Vec<Kernel>,
     /// Whatever links a module carries all of its images.
     pub max_image_bytes: usize,
+    /// Of spills, over all its functions. A branch on which `ptxas` cannot tell that the lanes agree may
+    /// make all ops of the program kernel spill, which costs a model a sixth of its speed and shows here.
+    pub max_reloaded_bytes: u32,
     /// Whether `ptxas` may unroll loops. Those of ops mostly take one turn, and copies fill the caches.
     pub may_unroll: bool,
 }
@@ -52,24 +55,28 @@ pub fn all() -> [Contents; Module::COUNT] {
             module: &DELTA_STEP,
             kernels: steps.into(),
             max_image_bytes: 360_000,
+            max_reloaded_bytes: 128,
             may_unroll: true,
         },
         Contents {
             module: &PROGRAM,
             kernels: vec![program],
             max_image_bytes: 1_400_000,
+            max_reloaded_bytes: 1800,
             may_unroll: false,
         },
         Contents {
             module: &OPS,
             kernels: ops(Image::Forward).collect(),
             max_image_bytes: 1_400_000,
+            max_reloaded_bytes: 1024,
             may_unroll: false,
         },
         Contents {
             module: &GRAD,
             kernels: ops(Image::Backward).collect(),
             max_image_bytes: 400_000,
+            max_reloaded_bytes: 0,
             may_unroll: false,
         },
     ]

@@ -100,5 +100,7 @@ fn finish(jobs: &Jobs, stage: &Stage, pending: &Pending) -> bool {
             sound &= y.is_within(params.output.dtype.overflow());
         }
     }
-    sound.all() && squares.is_finite()
+    // One vote, so that `ptxas` knows that the lanes branch alike. Where it loses track of that, it does
+    // so for all ops of the program kernel, which then spill.
+    (sound & Mask::splat(squares.is_finite())).all()
 }

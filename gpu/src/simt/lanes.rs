@@ -149,8 +149,6 @@ impl F32 {
 }
 
 impl U32 {
-    pub const ZERO: Self = Self([0; WIDTH]);
-
     /// The nearest float, with the bits read as a signed number.
     #[inline(always)]
     pub fn signed_to_f32(self) -> F32 {

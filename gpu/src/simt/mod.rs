@@ -37,8 +37,7 @@ pub use memory::Span;
 pub(crate) use memory::{Shared, Table};
 pub(crate) use quad::{Quad, each};
 pub(crate) use target::{
-    Block, COPIES_IN_BACKGROUND, KEEPS_REGISTERS, LOADS_MAY_RACE, STARTS_EARLY, entry_point,
-    perform, routine,
+    Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, STARTS_EARLY, entry_point, perform, routine,
 };
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};

@@ -54,7 +54,7 @@ pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel
             let (x, to) =
                 (x.widen() * r * gain, tiling.inputs(route).part(pass * pass_len, pass_len));
             if layout.is_quantised() {
-                place_integers(x, to);
+                place_integers(cx, x, to);
             } else {
                 to.scatter_quads((lane() >> 3) * (chunk_len(32) / 4) + (lane() & 7), x);
             }
@@ -67,7 +67,9 @@ pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel
 
 /// Rounds four chunks, each in eight lanes, and beside an outlier also what that leaves of them.
 #[inline(always)]
-fn place_integers(mut x: Quad, mut to: Shared) {
+fn place_integers(cx: &Context, mut x: Quad, mut to: Shared) {
+    to.after(QUARTERS * chunk_len(8)).store(Quad::splat(0.0));
+    cx.block.join_lanes();
     loop {
         let mut own_largest = F32::splat(MIN_MAGNITUDE);
         for i in 0..4 {

@@ -13,7 +13,7 @@
 //!
 //! An outlier would leave the rest of its chunk few bits. So if four of the fours in 128 inputs are
 //! below 1/64 of their chunk's largest, what the rounding left of each of those chunks is rounded
-//! likewise, and adds a second term after the first.
+//! likewise, and adds a second term.
 //!
 //! With experts, a row has several routes, and each names its own W, U and biases. Without ids, route
 //! h takes matrix h of the stack.
@@ -32,8 +32,8 @@
 //!
 //! A segment is 512 inputs at up to 4 bits, 256 at up to 8, and 128 for floats. Within one, chunk i
 //! belongs to class i mod 4. Each class adds up its terms in rising order, by fused multiply-add from
-//! zero, and a balanced tree joins the four, neighbours first. The segments' sums are added to zero
-//! in rising order.
+//! zero, and a balanced tree joins the four, neighbours first. Any second terms are summed in the same
+//! way, and added to that. The segments' sums are added to zero in rising order.
 
 mod inputs;
 mod layout;
@@ -49,7 +49,6 @@ use core::hint::cold_path;
 
 use super::Gating;
 use crate::op::{Context, Count, MAX_WARPS, Op};
-use products::{Held, Round};
 use run::Run;
 use tiling::{MAX_RUN, PREFETCH_BYTES, Tiling};
 
@@ -118,27 +117,22 @@ impl Linear {
 
     #[inline(always)]
     fn map(&self, cx: &Context, run: &Run) {
-        let (tiling, segments) = (Tiling::new(self, cx.shared, run.routes), self.sizes.segments);
-        let tiles_from = |first| first..run.tiles.end.min(first + tiling.cuts.round_tiles);
-        let panel_from = |first| first..segments.min(first + tiling.cuts.panel_segments);
-        let mut held = Held::NOTHING;
         for warp in cx.block.warps() {
-            let (tiles, panel) = (&tiles_from(run.tiles.start), &panel_from(0));
-            Round { op: self, cx, run, tiling: &tiling, tiles, panel }.load_first(warp, &mut held);
             self.fetch(cx, run, warp);
         }
+        let (tiling, segments) = (Tiling::new(self, cx.shared, run.routes), self.sizes.segments);
         cx.await_inputs();
         if cx.has(NORM_WEIGHT) {
             inputs::sum_squares(self, cx, run, &tiling);
         }
         let (mut first_tile, mut first) = (run.tiles.start, 0);
         loop {
-            let (tiles, panel) = (tiles_from(first_tile), panel_from(first));
+            let tiles = first_tile..run.tiles.end.min(first_tile + tiling.cuts.round_tiles);
+            let panel = first..segments.min(first + tiling.cuts.panel_segments);
             if first_tile == run.tiles.start || tiling.cuts.panel_segments < segments {
                 inputs::place(self, cx, run, &tiling, &panel);
             }
-            Round { op: self, cx, run, tiling: &tiling, tiles: &tiles, panel: &panel }
-                .multiply(&mut held);
+            products::multiply(self, cx, run, &tiling, &tiles, &panel);
             outputs::add_up(self, cx, run, &tiling, &tiles, &panel);
             (first_tile, first) =
                 if panel.end < segments { (first_tile, panel.end) } else { (tiles.end, 0) };

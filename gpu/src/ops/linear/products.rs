@@ -8,10 +8,10 @@ use core::ops::Range;
 
 use super::layout::{CHUNK, Field, GROUP_BYTES, LANES, Layout, TILE_ROWS};
 use super::run::Run;
-use super::tiling::{HAS_REST, QUARTERS, Tiling, chunk_len, pass_len, segment_len, segment_passes};
+use super::tiling::{QUARTERS, Tiling, chunk_len, pass_len, segment_len, segment_passes};
 use super::{Linear, MATRIX, UP_MATRIX};
 use crate::op::Context;
-use crate::simt::{Dtype, F32, KEEPS_REGISTERS, Shared, Span, U32, lane};
+use crate::simt::{Dtype, F32, Shared, Span, U32, lane};
 
 /// A lane's words of one segment: for each pass, `bits` words for each of its two rows.
 type Words = [U32; 64];
@@ -19,140 +19,100 @@ type Words = [U32; 64];
 /// For each pass, the scale and bias of each of the lane's two rows.
 type Scales = [[U32; 2]; 4];
 
-/// The segment in a warp's registers.
-pub(super) struct Held {
-    words: Words,
-    scales: Scales,
-    /// Whether it is the warp's first, and yet to be used.
-    is_first: bool,
+/// Leaves the sums of each of `tiles` over each segment of a `panel` in shared memory.
+#[inline(always)]
+pub(super) fn multiply(
+    op: &Linear,
+    cx: &Context,
+    run: &Run,
+    tiling: &Tiling,
+    tiles: &Range<u32>,
+    panel: &Range<u32>,
+) {
+    let round = Round { op, cx, run, tiling, tiles, panel };
+    for warp in cx.phase() {
+        match op.layout.bits {
+            4 => round.multiply::<4>(warp),
+            16 => round.multiply::<16>(warp),
+            8 => round.multiply::<8>(warp),
+            32 => round.multiply::<32>(warp),
+            2 => round.multiply::<2>(warp),
+            3 => round.multiply::<3>(warp),
+            5 => round.multiply::<5>(warp),
+            _ => round.multiply::<6>(warp),
+        }
+    }
 }
 
-impl Held {
-    pub const NOTHING: Self =
-        Self { words: [U32::ZERO; 64], scales: [[U32::ZERO; 2]; 4], is_first: false };
-}
-
-/// Some `tiles` of a run, over a `panel` of segments.
-pub(super) struct Round<'r> {
-    pub op: &'r Linear,
-    pub cx: &'r Context<'r>,
-    pub run: &'r Run,
-    pub tiling: &'r Tiling,
-    pub tiles: &'r Range<u32>,
-    pub panel: &'r Range<u32>,
-}
-
-/// One segment of one tile of one side, counted from the round's first.
-#[derive(Clone, Copy)]
-struct Piece {
-    tile: u32,
-    side: u32,
-    segment: u32,
+struct Round<'r> {
+    op: &'r Linear,
+    cx: &'r Context<'r>,
+    run: &'r Run,
+    tiling: &'r Tiling,
+    tiles: &'r Range<u32>,
+    panel: &'r Range<u32>,
 }
 
 impl Round<'_> {
-    /// Starts the loads of a warp's first segment, which need not wait for the inputs. Only the most
-    /// common widths have code for it.
     #[inline(always)]
-    pub fn load_first(&self, warp: u32, held: &mut Held) {
-        let bits = self.op.layout.bits;
-        if !KEEPS_REGISTERS || warp >= self.pieces() || !matches!(bits, 4 | 8 | 16) {
-            return;
-        }
-        let piece = self.piece(warp);
-        match bits {
-            4 => self.load::<4>(piece, held),
-            16 => self.load::<16>(piece, held),
-            _ => self.load::<8>(piece, held),
-        }
-        held.is_first = true;
-    }
-
-    /// Leaves the sums of each tile over each segment in shared memory.
-    #[inline(always)]
-    pub fn multiply(&self, held: &mut Held) {
-        for warp in self.cx.phase() {
-            match self.op.layout.bits {
-                4 => self.take_turns::<4>(warp, held),
-                16 => self.take_turns::<16>(warp, held),
-                8 => self.take_turns::<8>(warp, held),
-                32 => self.take_turns::<32>(warp, held),
-                2 => self.take_turns::<2>(warp, held),
-                3 => self.take_turns::<3>(warp, held),
-                5 => self.take_turns::<5>(warp, held),
-                _ => self.take_turns::<6>(warp, held),
-            }
-        }
-        *held = Held::NOTHING;
-    }
-
-    #[inline(always)]
-    fn pieces(&self) -> u32 {
-        (self.tiles.end - self.tiles.start) * self.op.sides * self.tiling.cuts.panel_segments
-    }
-
-    #[inline(always)]
-    fn piece(&self, index: u32) -> Piece {
-        let ((strip, segment), side_bit) = (self.tiling.split(index), self.op.sides - 1);
-        Piece { tile: strip >> side_bit, side: strip & side_bit, segment }
-    }
-
-    #[inline(always)]
-    fn first_chunk<const BITS: u32>(&self, piece: Piece) -> u32 {
-        (self.panel.start + piece.segment) * segment_passes(BITS) * QUARTERS
-    }
-
-    #[inline(always)]
-    fn load<const BITS: u32>(&self, piece: Piece, held: &mut Held) {
-        let Self { op, cx, run, tiles, .. } = *self;
+    fn multiply<const BITS: u32>(&self, warp: u32) {
+        let Self { op, cx, run, tiling, tiles, panel } = *self;
+        let layout = Layout { bits: BITS, ..op.layout };
         let (matrix, up_matrix) = (cx.flat::<u8>(MATRIX), cx.flat::<u8>(UP_MATRIX));
-        let tile = run.expert * op.tiles.get() + tiles.start + piece.tile;
-        let start = u64::from(tile) * u64::from(op.sizes.tile_bytes);
-        let tile =
-            if piece.side == 0 { matrix } else { up_matrix }.part(start, op.sizes.tile_bytes);
-        load::<BITS>(
-            &Layout { bits: BITS, ..op.layout },
-            tile,
-            self.first_chunk::<BITS>(piece),
-            held,
-        );
-    }
-
-    #[inline(always)]
-    fn take_turns<const BITS: u32>(&self, warp: u32, held: &mut Held) {
-        let Self { op: Linear { layout, .. }, cx, run, tiling, panel, .. } = *self;
-        for index in cx.turns(0..self.pieces(), warp) {
-            let piece @ Piece { tile, side, segment } = self.piece(index);
+        let (tile_bytes, side_bit) = (op.sizes.tile_bytes, op.sides - 1);
+        let first_tile = run.expert * op.tiles.get() + tiles.start;
+        let strips = (tiles.end - tiles.start) << side_bit;
+        for index in cx.turns(0..strips * tiling.cuts.panel_segments, warp) {
+            let (strip, segment) = tiling.split(index);
             if panel.start + segment >= panel.end {
                 continue;
             }
-            if !(matches!(BITS, 4 | 8 | 16) && core::mem::take(&mut held.is_first)) {
-                self.load::<BITS>(piece, held);
-            }
-            let Held { words, scales, .. } = &*held;
-            let first_chunk = self.first_chunk::<BITS>(piece);
+            let (tile, side) = (strip >> side_bit, strip & side_bit);
+            let start = u64::from(first_tile + tile) * u64::from(tile_bytes);
+            let weights = if side == 0 { matrix } else { up_matrix }.part(start, tile_bytes);
+            let first_chunk = (panel.start + segment) * segment_passes(BITS) * QUARTERS;
             let place = segment * tiling.plane_len + tile * TILE_ROWS;
-            for route in 0..run.routes.max(1) {
-                let x = tiling.inputs(route).part(segment * segment_len(BITS), segment_len(BITS));
-                let [low, high] = if BITS <= 8 {
-                    with_codes::<BITS>(
-                        words,
-                        scales,
-                        layout.dtype,
-                        x,
-                        layout.chunks() - first_chunk,
-                    )
-                } else if BITS == 32 {
-                    with_floats(words, Dtype::F32, x)
-                } else if layout.dtype == Dtype::Bf16 {
-                    with_floats(words, Dtype::Bf16, x)
-                } else {
-                    with_floats(words, Dtype::F16, x)
-                };
-                // Lane r now gets row r, and the upper half of the warp aims past the end.
-                let half = low.join(high, LANES);
-                let sums = tiling.sums(route, side).part(place, TILE_ROWS);
-                sums.scatter(lane(), half + half.swap(2 * LANES));
+            // A second turn takes the inputs' rests. It loads the weights again: were they kept, they
+            // would be kept unpacked, and other values would be spilled for them.
+            let mut rest_start = 0;
+            loop {
+                let (words, scales) = load::<BITS>(&layout, weights, first_chunk);
+                let mut rest_flags = U32::splat(0);
+                for route in 0..run.routes.max(1) {
+                    let x =
+                        tiling.inputs(route).part(segment * segment_len(BITS), segment_len(BITS));
+                    let [low, high] = if BITS <= 8 {
+                        let (x, chunks) = (x.after(rest_start), layout.chunks() - first_chunk);
+                        with_codes::<BITS>(
+                            &words,
+                            &scales,
+                            layout.dtype,
+                            x,
+                            chunks,
+                            &mut rest_flags,
+                        )
+                    } else if BITS == 32 {
+                        with_floats(&words, Dtype::F32, x)
+                    } else if layout.dtype == Dtype::Bf16 {
+                        with_floats(&words, Dtype::Bf16, x)
+                    } else {
+                        with_floats(&words, Dtype::F16, x)
+                    };
+                    // Lane r now gets row r, and the upper half of the warp aims past the end.
+                    let half = low.join(high, LANES);
+                    let sums = tiling.sums(route, side).part(place, TILE_ROWS);
+                    let mut sum = half + half.swap(2 * LANES);
+                    if rest_start > 0 {
+                        cold_path();
+                        sum = sums.pick(lane()) + sum;
+                    }
+                    sums.scatter(lane(), sum);
+                }
+                if BITS > 8 || rest_flags.equals(0).all() {
+                    break;
+                }
+                cold_path();
+                rest_start = QUARTERS * chunk_len(BITS);
             }
         }
     }
@@ -160,8 +120,9 @@ impl Round<'_> {
 
 /// Lanes past the end of the tile read its last chunk again, and meet inputs of zero.
 #[inline(always)]
-fn load<const BITS: u32>(layout: &Layout, tile: Span<u8>, first_chunk: u32, held: &mut Held) {
-    let (Held { words, scales, .. }, own) = (held, lane() & (LANES - 1));
+fn load<const BITS: u32>(layout: &Layout, tile: Span<u8>, first_chunk: u32) -> (Words, Scales) {
+    let (mut words, mut scales) = ([U32::splat(0); 64], [[U32::splat(0); 2]; 4]);
+    let own = lane() & (LANES - 1);
     for pass in 0..segment_passes(BITS) {
         let chunk = ((lane() >> 3) + first_chunk + pass * QUARTERS).min(layout.chunks() - 1);
         let (start, first) = (chunk * layout.chunk_bytes(), (pass * 2 * BITS) as usize);
@@ -180,6 +141,7 @@ fn load<const BITS: u32>(layout: &Layout, tile: Span<u8>, first_chunk: u32, held
             scales[pass as usize] = tile.stream(0, start + layout.chunks() * layout.chunk_bytes());
         }
     }
+    (words, scales)
 }
 
 /// A lane's sums for its two rows. The tile has `chunks` chunks from this segment's first on.
@@ -190,6 +152,7 @@ fn with_codes<const BITS: u32>(
     dtype: Dtype,
     x: Shared,
     chunks: u32,
+    rest_flags: &mut U32,
 ) -> [F32; 2] {
     let (mut sums, step) = ([F32::splat(0.0); 2], chunk_len(BITS));
     for pass in 0..segment_passes(BITS) {
@@ -197,29 +160,22 @@ fn with_codes<const BITS: u32>(
             cold_path();
             break;
         }
-        let mut x = x.after(pass * pass_len(BITS));
-        loop {
-            let (mut dots, has_rest) = ([U32::splat(0); 2], x.get(HAS_REST) != 0.0);
-            for eight in 0..CHUNK / 8 {
-                let [a, b, c, d] = x.by_quarter(4 * eight, step);
-                for row in 0..2 {
-                    let first = ((2 * pass + row as u32) * BITS) as usize;
-                    dots[row] = dots[row]
-                        .add_products(four_codes::<BITS>(words, first, 2 * eight), [a, b])
-                        .add_products(four_codes::<BITS>(words, first, 2 * eight + 1), [c, d]);
-                }
-            }
-            let [x_step, x_sum] = x.by_quarter(CHUNK / 2, step);
+        let (x, mut dots) = (x.after(pass * pass_len(BITS)), [U32::splat(0); 2]);
+        for eight in 0..CHUNK / 8 {
+            let [a, b, c, d] = x.by_quarter(4 * eight, step);
             for row in 0..2 {
-                let [scale, bias] = dtype.widen_pair(scales[pass as usize][row]);
-                let term = dots[row].signed_to_f32().mul_add(scale, bias * F32::from_bits(x_sum));
-                sums[row] = term.mul_add(F32::from_bits(x_step), sums[row]);
+                let first = ((2 * pass + row as u32) * BITS) as usize;
+                dots[row] = dots[row]
+                    .add_products(four_codes::<BITS>(words, first, 2 * eight), [a, b])
+                    .add_products(four_codes::<BITS>(words, first, 2 * eight + 1), [c, d]);
             }
-            // What is left has no rest of its own.
-            if !has_rest {
-                break;
-            }
-            x = x.after(QUARTERS * step);
+        }
+        let [x_step, x_sum, has_rest, _] = x.by_quarter(CHUNK / 2, step);
+        *rest_flags = *rest_flags | has_rest;
+        for row in 0..2 {
+            let [scale, bias] = dtype.widen_pair(scales[pass as usize][row]);
+            let term = dots[row].signed_to_f32().mul_add(scale, bias * F32::from_bits(x_sum));
+            sums[row] = term.mul_add(F32::from_bits(x_step), sums[row]);
         }
     }
     sums

@@ -35,17 +35,14 @@ pub(super) const fn segment_passes(bits: u32) -> u32 {
     }
 }
 
-/// A chunk of inputs: 32 floats, or 32 integers in 16 words with their step, their sum and
-/// [`HAS_REST`]. The padding puts the chunks of a pass in different banks.
+/// A chunk of inputs: 32 floats, or 32 integers in 16 words with their step, their sum and a flag
+/// for a rest. The padding puts the chunks of a pass in different banks.
 #[inline(always)]
 pub(super) const fn chunk_len(bits: u32) -> u32 {
     if bits <= 8 { CHUNK / 2 + 4 } else { CHUNK + 4 }
 }
 
-/// The place of a flag in a chunk of integers, which is set if its pass is followed by its rest.
-pub(super) const HAS_REST: u32 = CHUNK / 2 + 2;
-
-/// A pass of inputs. One of integers has room for another, of what their rounding left.
+/// A pass of inputs. One of integers is followed by its rest: what their rounding left, or zeros.
 #[inline(always)]
 pub(super) const fn pass_len(bits: u32) -> u32 {
     QUARTERS * chunk_len(bits) * if bits <= 8 { 2 } else { 1 }

@@ -30,9 +30,6 @@ pub(crate) const COPIES_IN_BACKGROUND: bool = true;
 /// In Rust a data race is undefined, even if its value is thrown away.
 pub(crate) const LOADS_MAY_RACE: bool = false;
 
-/// Warps take turns with one set of variables.
-pub(crate) const KEEPS_REGISTERS: bool = false;
-
 /// No kernel has this many points to pause at.
 const NOT_PAUSED: u32 = u32::MAX;
 

@@ -26,9 +26,6 @@ pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
 /// Whether a warp may load what another block is writing, if it then throws the value away.
 pub(crate) const LOADS_MAY_RACE: bool = true;
 
-/// Whether a warp's values last from one phase to the next, outside a crew.
-pub(crate) const KEEPS_REGISTERS: bool = true;
-
 const ALL_LANES: u32 = u32::MAX;
 
 global_asm!(".extern .shared .align 16 .b8 block_memory[];");
