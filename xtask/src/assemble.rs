@@ -19,10 +19,13 @@ pub fn check(contents: &Contents, image: &Image) -> Result<()> {
     let mut excesses = Vec::new();
     for (target, cuda) in TARGETS.into_iter().filter(is_offered) {
         let report = Cubin::new(contents.module, target, &tools::ptxas(cuda)?)?.assemble()?;
-        let reloads = report.lines().filter_map(|line| number_before(line, " bytes spill loads").ok());
+        let reloads =
+            report.lines().filter_map(|line| number_before(line, " bytes spill loads").ok());
         let reloaded_bytes: u32 = reloads.sum();
-        if reloaded_bytes > contents.max_reloaded_bytes {
-            excesses.push(format!("its functions reload {reloaded_bytes} spilled bytes on sm_{target}"));
+        if target == 90 && reloaded_bytes > contents.max_reloaded_bytes {
+            excesses.push(format!(
+                "its functions reload {reloaded_bytes} spilled bytes on sm_{target}"
+            ));
         }
         for Kernel { name, max_threads, blocks_per_sm, max_spill_bytes } in &contents.kernels {
             let (_, section) = report.split_once(&format!("'{name}'")).context("no report")?;

@@ -25,7 +25,7 @@ pub struct Contents {
     pub kernels: Vec<Kernel>,
     /// Whatever links a module carries all of its images.
     pub max_image_bytes: usize,
-    /// Of spills, over all its functions. A branch on which `ptxas` cannot tell that the lanes agree may
+    /// Of spills on sm_90, over all its functions. A branch on which `ptxas` cannot tell that the lanes agree may
     /// make all ops of the program kernel spill, which costs a model a sixth of its speed and shows here.
     pub max_reloaded_bytes: u32,
     /// Whether `ptxas` may unroll loops. Those of ops mostly take one turn, and copies fill the caches.
@@ -62,7 +62,7 @@ pub fn all() -> [Contents; Module::COUNT] {
             module: &PROGRAM,
             kernels: vec![program],
             max_image_bytes: 1_400_000,
-            max_reloaded_bytes: 1800,
+            max_reloaded_bytes: 1600,
             may_unroll: false,
         },
         Contents {

@@ -61,10 +61,14 @@ impl Round<'_> {
         let (matrix, up_matrix) = (cx.flat::<u8>(MATRIX), cx.flat::<u8>(UP_MATRIX));
         let (tile_bytes, side_bit) = (op.sizes.tile_bytes, op.sides - 1);
         let first_tile = run.expert * op.tiles.get() + tiles.start;
-        let strips = (tiles.end - tiles.start) << side_bit;
-        for index in cx.turns(0..strips * tiling.cuts.panel_segments, warp) {
+        let pieces = ((tiles.end - tiles.start) << side_bit) * tiling.cuts.panel_segments;
+        // A piece whose inputs have rests takes a second turn for those, and loads its weights again.
+        // In a loop of their own, `ptxas` would keep the addresses of all loads, and spill for them.
+        let (mut index, mut rest_start) = (warp, 0);
+        while index < pieces {
             let (strip, segment) = tiling.split(index);
             if panel.start + segment >= panel.end {
+                index += cx.warps;
                 continue;
             }
             let (tile, side) = (strip >> side_bit, strip & side_bit);
@@ -72,48 +76,35 @@ impl Round<'_> {
             let weights = if side == 0 { matrix } else { up_matrix }.part(start, tile_bytes);
             let first_chunk = (panel.start + segment) * segment_passes(BITS) * QUARTERS;
             let place = segment * tiling.plane_len + tile * TILE_ROWS;
-            // A second turn takes the inputs' rests. It loads the weights again: were they kept, they
-            // would be kept unpacked, and other values would be spilled for them.
-            let mut rest_start = 0;
-            loop {
-                let (words, scales) = load::<BITS>(&layout, weights, first_chunk);
-                let mut rest_flags = U32::splat(0);
-                for route in 0..run.routes.max(1) {
-                    let x =
-                        tiling.inputs(route).part(segment * segment_len(BITS), segment_len(BITS));
-                    let [low, high] = if BITS <= 8 {
-                        let (x, chunks) = (x.after(rest_start), layout.chunks() - first_chunk);
-                        with_codes::<BITS>(
-                            &words,
-                            &scales,
-                            layout.dtype,
-                            x,
-                            chunks,
-                            &mut rest_flags,
-                        )
-                    } else if BITS == 32 {
-                        with_floats(&words, Dtype::F32, x)
-                    } else if layout.dtype == Dtype::Bf16 {
-                        with_floats(&words, Dtype::Bf16, x)
-                    } else {
-                        with_floats(&words, Dtype::F16, x)
-                    };
-                    // Lane r now gets row r, and the upper half of the warp aims past the end.
-                    let half = low.join(high, LANES);
-                    let sums = tiling.sums(route, side).part(place, TILE_ROWS);
-                    let mut sum = half + half.swap(2 * LANES);
-                    if rest_start > 0 {
-                        cold_path();
-                        sum = sums.pick(lane()) + sum;
-                    }
-                    sums.scatter(lane(), sum);
+            let (words, scales) = load::<BITS>(&layout, weights, first_chunk);
+            let mut rest_flags = U32::splat(0);
+            for route in 0..run.routes.max(1) {
+                let x = tiling.inputs(route).part(segment * segment_len(BITS), segment_len(BITS));
+                let [low, high] = if BITS <= 8 {
+                    let (x, chunks) = (x.after(rest_start), layout.chunks() - first_chunk);
+                    with_codes::<BITS>(&words, &scales, layout.dtype, x, chunks, &mut rest_flags)
+                } else if BITS == 32 {
+                    with_floats(&words, Dtype::F32, x)
+                } else if layout.dtype == Dtype::Bf16 {
+                    with_floats(&words, Dtype::Bf16, x)
+                } else {
+                    with_floats(&words, Dtype::F16, x)
+                };
+                // Lane r now gets row r, and the upper half of the warp aims past the end.
+                let half = low.join(high, LANES);
+                let sums = tiling.sums(route, side).part(place, TILE_ROWS);
+                let mut sum = half + half.swap(2 * LANES);
+                if rest_start > 0 {
+                    cold_path();
+                    sum = sums.pick(lane()) + sum;
                 }
-                if BITS > 8 || rest_flags.equals(0).all() {
-                    break;
-                }
-                cold_path();
-                rest_start = QUARTERS * chunk_len(BITS);
+                sums.scatter(lane(), sum);
             }
+            (index, rest_start) = if BITS > 8 || rest_flags.equals(0).all() {
+                (index + cx.warps, 0)
+            } else {
+                (index, QUARTERS * chunk_len(BITS))
+            };
         }
     }
 }
