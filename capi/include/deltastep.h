@@ -90,7 +90,7 @@ typedef enum DeltastepStatus {
   DELTASTEP_STATUS_LATE = 6,
   // The last step is still running. Try again.
   DELTASTEP_STATUS_BUSY = 7,
-  // The GPU did not finish within the op's own time limit. The step goes on, as a late one does.
+  // The GPU did not finish in time. If that was a step, it goes on, as a late one does.
   DELTASTEP_STATUS_TIMEOUT = 8,
   // A barrier did not open in time. Every slot keeps its state.
   DELTASTEP_STATUS_STALLED = 9,

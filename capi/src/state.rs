@@ -113,13 +113,15 @@ pub unsafe extern "C" fn deltastep_record(
     // SAFETY: the header's contract.
     unsafe {
         op::with(op, |op| {
-            // The memory may be that of the last recording, which must let go of it first.
             let is_reused = either!(&*op, it => it.recording()).is_some_and(|old| {
                 let (old, start) = (old.as_ptr_range(), memory.addr());
                 start < old.end.addr() && old.start.addr() < start.saturating_add(memory_bytes)
             });
             if is_reused {
-                either!(op, it => it.stop_recording())?;
+                return Err(Failure::Argument(
+                    "memory",
+                    "is still lent; stop that recording first",
+                ));
             }
             let memory: &mut [u8] = raw::many_mut("memory", memory.cast(), memory_bytes)?;
             Ok(match op {

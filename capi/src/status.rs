@@ -29,7 +29,7 @@ pub enum DeltastepStatus {
     Late = 6,
     /// The last step is still running. Try again.
     Busy = 7,
-    /// The GPU did not finish within the op's own time limit. The step goes on, as a late one does.
+    /// The GPU did not finish in time. If that was a step, it goes on, as a late one does.
     Timeout = 8,
     /// A barrier did not open in time. Every slot keeps its state.
     Stalled = 9,

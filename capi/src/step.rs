@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use deltastep::{DeltaShape, DeltaStep, DeltaWeights, Gate};
+use deltastep::{DeltaShape, DeltaStep, DeltaWeights, Dtype, Gate};
 
 use crate::device::DeltastepDevice;
 use crate::op::{self, DeltastepOp, Op};
@@ -160,6 +160,9 @@ pub unsafe extern "C" fn deltastep_step_open(
             let (options, weights) =
                 (raw::one("options", options)?, DeltastepStepWeights::get(weights)?);
             let output = tensor::dtype(options.output_dtype)?;
+            if output == Dtype::U32 {
+                return Err(Failure::Argument("output_dtype", "must be a type of float"));
+            }
             Ok(Op::Step(
                 DeltaStep::new(device, arena, options.shape()?, options.capacity.get()?, &weights)?,
                 output,

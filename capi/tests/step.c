@@ -147,6 +147,8 @@ int main(int count, char **words) {
     OK(deltastep_step_open(device, &OPTIONS, &WEIGHTS, arena + 1, bytes, &op));
 
     OK(deltastep_record(op, 1, &WEIGHTS, ring, sizes.recording_bytes));
+    FAILS(deltastep_record(op, 0, &WEIGHTS, ring, sizes.recording_bytes), BAD_ARGUMENT, "still lent");
+    OK(deltastep_stop_recording(op));
     OK(deltastep_record(op, 0, &WEIGHTS, ring, sizes.recording_bytes));
     wrong_arguments_are_named(op, device);
     state_can_be_saved_forked_undone_and_dropped(op, sizes.snapshot_bytes);

@@ -89,8 +89,8 @@ macro_rules! common_calls {
         /// Drops the step that was submitted, or that timed out, in place of taking its results. Each of
         /// its slots will have the state that it had before.
         ///
-        /// This does not wait. Until a late step has ended, other calls give [`Error::Busy`]; the first
-        /// one after that undoes it.
+        /// This does not wait. Until the step has ended, other calls give [`Error::Busy`]; the first
+        /// one after that undoes it, with two small copies for each slot.
         ///
         /// # Errors
         ///

@@ -148,7 +148,8 @@ fn line(event: Event<'_>) -> String {
 }
 
 fn judge(recording: &Recording<'_>, replay: Replay) -> Result<(), Failure> {
-    let Replay { steps, skipped, first_difference, .. } = replay;
+    let Replay { steps, compared, skipped, first_difference, .. } = replay;
+    let all = steps + skipped;
     let skipped =
         (skipped > 0).then(|| format!("; {skipped} have no state on record to start from"));
     console::field("replayed", format_args!("{steps} steps{}", skipped.unwrap_or_default()))?;
@@ -157,10 +158,10 @@ fn judge(recording: &Recording<'_>, replay: Replay) -> Result<(), Failure> {
         return Err(Failure::Check(format!("step {number} does not give what was recorded")));
     }
     let version = recording.arithmetic_version();
-    let result = if steps == 0 {
+    let result = if compared == 0 {
         "nothing to compare".into()
     } else if recording.has_same_arithmetic() {
-        "ok: every step ends as recorded, to the bit".into()
+        format!("ok: {compared} of {all} steps were compared, and end as recorded, to the bit")
     } else {
         format!(
             "not compared: it was made with version {version} of the arithmetic, so its digests cannot be compared"

@@ -62,7 +62,7 @@ fn a_policys_inputs_and_outputs_are_written_under_their_names() {
     let folder = images::policy();
     let expected = record_policy(&folder);
     let run = run_in(&folder, "replay dump --image image --device cpu --out out").exits(0);
-    assert!(run.field("result").starts_with("ok"));
+    assert!(run.field("result").starts_with("ok: 4 of 4 steps"));
 
     let bytes = fs::read(folder.path().join("out")).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();

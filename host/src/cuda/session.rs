@@ -238,9 +238,10 @@ impl<'g> Session<'g> {
         }
         let mut is_idle = false;
         if !receipts.are_in(running) && running.next_check.has_passed() {
-            running.next_check = Deadline::after_us(FAULT_CHECK_US);
             let Queue { work, residents, .. } = &mut self.queue;
             is_idle = if running.way == Way::Resident { residents } else { work }.is_idle(gpu)?;
+            // Not after a fault, which the next call is to report too.
+            running.next_check = Deadline::after_us(FAULT_CHECK_US);
         }
         if receipts.are_in(running) {
             self.queue.work.is_busy = false;

@@ -73,6 +73,11 @@ impl Request<'_> {
     }
 }
 
+/// A timeout would tell the caller that the step goes on, but it is that of a copy before the step.
+fn not_started(error: Error) -> Error {
+    if matches!(error, Error::Timeout { .. }) { Error::Busy } else { error }
+}
+
 impl Executor<'_> {
     /// Has `fill` write the inputs into the mailbox, and `launch` start the step. It gives the number
     /// of blocks in its last launch.
@@ -85,9 +90,9 @@ impl Executor<'_> {
     ) -> Result<(), Error> {
         let (is_empty, Request { slots, tokens, form, places, timed }) =
             (request.is_empty(), request);
-        self.settle()?;
+        self.settle().map_err(not_started)?;
         if !is_empty {
-            self.prepare_recording(parts, slots, &places)?;
+            self.prepare_recording(parts, slots, &places).map_err(not_started)?;
             fill(self.mailbox()?, &places);
         }
         let flight = &mut self.flight;
@@ -135,11 +140,19 @@ impl Executor<'_> {
     /// The same for a step that is waited for at once.
     pub fn finish(&mut self, parts: Parts<'_>, outputs: &mut [impl Output]) -> Result<(), Error> {
         let (timeout_us, deadline) = (self.timeout_us, Deadline::after_us(self.timeout_us));
-        let has_ended = self.take(parts, Some(deadline), outputs)?;
-        if has_ended { Ok(()) } else { Err(Error::Timeout { timeout_us }) }
+        match self.take(parts, Some(deadline), outputs) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::Timeout { timeout_us }),
+            // The step may yet commit, and a caller who tries again would run its token twice.
+            Err(error @ Error::Driver { .. }) => {
+                let _ = self.discard();
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// Has the submitted step undone, now or before anything else once it has ended.
+    /// Has the submitted step undone before anything else, once it has ended.
     pub fn discard(&mut self) -> Result<(), Error> {
         self.check_submitted()?;
         if self.flight.phase == Phase::Empty {
@@ -148,7 +161,7 @@ impl Executor<'_> {
         }
         self.note_in_flight(Note::Dropped);
         self.flight.is_dropped = true;
-        self.settle().or_else(|error| if error == Error::Busy { Ok(()) } else { Err(error) })
+        Ok(())
     }
 
     /// What any use of the state comes after: the end of the last step, its undoing if it was
@@ -172,7 +185,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// For a change to a slot, after which the last step can no longer be dropped: its results go.
+    /// Keeps the last step from being dropped, if the slot was in it: its results go.
     pub(crate) fn supersede(&mut self, slot: usize) {
         if self.flight.row_of(slot).is_some() {
             self.flight.phase = Phase::Over;

@@ -129,7 +129,10 @@ impl Executor<'_> {
     ) -> Result<(), Error> {
         self.check_slot(slot)?;
         self.settle()?;
-        self.supersede(slot);
+        // Other slots' results can still be taken, and a drop finds nothing to undo in this one.
+        if self.flight.slots.len() == 1 {
+            self.supersede(slot);
+        }
         let done = work(self);
         self.note(slot, if done.is_ok() { note } else { Note::DriverFault });
         done

@@ -281,7 +281,10 @@ impl<'a> Executor<'a> {
         if !self.recorder.as_ref().is_some_and(must_turn) {
             return Ok(());
         }
-        self.with_recorder(|recorder, executor| recorder.turn(executor, parts, bytes))
+        let follows_break = self.recorder.as_ref().is_some_and(|it| !it.is_whole);
+        self.with_recorder(|recorder, executor| recorder.turn(executor, parts, bytes))?;
+        // The other half does not lead here, so nothing but this snapshot explains the next steps.
+        if follows_break { self.finish_snapshot(parts) } else { Ok(()) }
     }
 
     /// Records the inputs of the flight, and does a piece of the snapshot.

@@ -12,6 +12,8 @@ use crate::{Dtype, Error, Flaw, TensorMut};
 pub struct Replay {
     /// The steps that it ran.
     pub steps: u64,
+    /// Those of them whose end is on record. One that was dropped or never seen to end has none.
+    pub compared: u64,
     /// Those that it could not run, for want of the state before them.
     pub skipped: u64,
     /// The number of the first step that failed here and not on record, or the reverse, or whose
@@ -83,8 +85,10 @@ pub(crate) fn replay<'a>(
             }
             Event::Replaced | Event::DriverFault => has_state = false,
             Event::Step(_) if !has_state => found.skipped += 1,
-            // It changed nothing, and no replay would stall alike.
-            Event::Step(_) if matches!(events.peek(), Some(Event::Stalled)) => {}
+            // It changed nothing, so a drop had nothing to undo. No replay would stall alike.
+            Event::Step(_) if events.next_if(|it| matches!(it, Event::Stalled)).is_some() => {
+                events.next_if(|it| matches!(it, Event::Dropped));
+            }
             Event::Step(step) => {
                 let digest = run(op, slot, step, watch)?;
                 let is_same = match (events.peek(), digest) {
@@ -95,6 +99,8 @@ pub(crate) fn replay<'a>(
                     _ => true,
                 };
                 found.steps += 1;
+                found.compared +=
+                    u64::from(matches!(events.peek(), Some(Event::Done { .. } | Event::Failed)));
                 found.first_difference =
                     found.first_difference.or((!is_same).then_some(step.number()));
             }

@@ -89,7 +89,9 @@ unsafe extern "C" fn stand_in_fail(symbol: *const c_char, skip: u64, status: i32
 /// From now on every call in the context fails, as after a kernel's fault.
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_lose_context() {
-    Driver::lock().is_lost = true;
+    let mut driver = Driver::lock();
+    crate::resident::kill(&driver.residents);
+    driver.is_lost = true;
 }
 
 /// While `hold` is set, a launch does not run, nor what follows it on its stream.

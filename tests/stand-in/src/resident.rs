@@ -10,6 +10,8 @@ const LOOK_TIME: Duration = Duration::from_micros(20);
 
 static IS_HELD: AtomicBool = AtomicBool::new(false);
 
+static MUST_DIE: AtomicBool = AtomicBool::new(false);
+
 /// Kernels that are neither held nor waiting for the one ahead.
 static ACTIVE: AtomicUsize = AtomicUsize::new(0);
 
@@ -54,11 +56,23 @@ pub fn hold(is_held: bool) {
     }
 }
 
+/// Ends these kernels at their next look, as the loss of their context does.
+pub fn kill(residents: &[Resident]) {
+    MUST_DIE.store(true, SeqCst);
+    while residents.iter().any(Resident::is_running) {
+        thread::sleep(LOOK_TIME);
+    }
+    MUST_DIE.store(false, SeqCst);
+}
+
 /// A kernel reads this between its looks.
 pub fn now_ns() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     thread::sleep(LOOK_TIME);
     rest_while(|| IS_HELD.load(SeqCst));
+    if MUST_DIE.load(SeqCst) {
+        std::panic::resume_unwind(Box::new(()));
+    }
     START.elapsed().as_nanos() as u64
 }
 

@@ -9,6 +9,7 @@ test_on!([cpu, stand_in, gpu, unmapped, op_by_op]:
     polling_gives_the_results_once,
     a_dropped_step_leaves_no_trace,
     a_step_that_follows_an_untaken_one_counts_both,
+    a_change_to_one_slot_of_a_batch_leaves_the_step_to_the_others,
     whatever_the_deadline_a_step_is_kept_or_dropped_whole,
 );
 test_on!([stand_in]: a_late_step_can_be_kept, a_late_step_can_be_dropped);
@@ -63,6 +64,20 @@ fn a_step_that_follows_an_untaken_one_counts_both(device: &Device) {
     }
 }
 
+fn a_change_to_one_slot_of_a_batch_leaves_the_step_to_the_others(device: &Device) {
+    for level in Level::ALL {
+        let mut subject = level.on(device);
+        for (seed, is_kept) in [(1, true), (2, false)] {
+            subject.submit(&[1, 0], &level.reading(&[seed, 9])).unwrap();
+            steps_of(&mut subject, 0);
+            subject.reset(0).unwrap();
+            if is_kept { subject.finish() } else { subject.discard() }.unwrap();
+            assert!(!is_kept || [subject.output(0)] == level.expected([1])[..]);
+            assert_eq!([steps_of(&mut subject, 0), steps_of(&mut subject, 1)], [0, 1]);
+        }
+    }
+}
+
 fn whatever_the_deadline_a_step_is_kept_or_dropped_whole(device: &Device) {
     for level in Level::ALL {
         let (mut subject, mut kept) = (level.on(device), Vec::new());
@@ -112,7 +127,8 @@ fn a_late_step_can_be_kept(target: &Target) {
 
 fn a_late_step_can_be_dropped(target: &Target) {
     miss_a_deadline(target, |level, subject, release| {
-        subject.discard().unwrap();
+        let calls = target.as_stand_in().unwrap().calls_during(|| subject.discard().unwrap());
+        assert!(calls.is_empty(), "{calls:?}");
         assert_eq!(subject.status(0), Err(Error::Busy));
         release();
         assert_eq!(steps_of(subject, 0), 1);

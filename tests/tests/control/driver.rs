@@ -1,10 +1,14 @@
 //! Each call of the driver fails in turn: the error names it, and nothing leaks. After a lost context
 //! the last snapshot goes on elsewhere.
 
-use deltastep::{Capacity, Device, Error, Feed, Image, Model, ModelOptions, Residence, Results};
+use deltastep::{
+    Capacity, Device, Dtype, Error, Feed, Image, Model, ModelOptions, Residence, Results,
+};
+use deltastep_reference::Rng;
+use deltastep_reference::delta::Config;
 use deltastep_stand_in::Board;
 use deltastep_tests::caller::Caller;
-use deltastep_tests::{LANGUAGE_IMAGE, Level, StandIn, Subject};
+use deltastep_tests::{LANGUAGE_IMAGE, Layer, Level, Rig, StandIn, Subject};
 
 use crate::assert_matches;
 use crate::deadlines::steps_of;
@@ -112,6 +116,18 @@ fn in_stepping_and_the_op_works_again_from_a_snapshot() {
 }
 
 #[test]
+fn a_step_whose_end_could_not_be_seen_can_be_tried_again() {
+    let stand_in = StandIn::new(Board { mapped_memory: false, ..Board::ORIN });
+    let (device, rng) = (stand_in.open().unwrap(), &mut Rng::new(1));
+    let layer = Layer::seeded(Config::kda(1, 8), rng);
+    let (mut rig, token) = (Rig::new(&layer, &device, Capacity::ONE).unwrap(), layer.token(1, rng));
+    stand_in.fail("cuEventQuery", 0, UNKNOWN);
+    assert_matches!(rig.attempt(&[0], &token, Dtype::F32).0, Err(Error::Driver { .. }));
+    rig.advance(&[0], &token);
+    assert_eq!(rig.status(0).unwrap().steps, 1);
+}
+
+#[test]
 fn a_lost_context_says_so_and_the_last_snapshot_goes_on_with_a_new_device_or_the_cpu() {
     for (level, residence) in Level::ALL.into_iter().zip([Some(Residence::new()), None, None]) {
         let (stand_in, expected) = (StandIn::new(Board::ORIN), level.expected(0..4));
@@ -120,6 +136,8 @@ fn a_lost_context_says_so_and_the_last_snapshot_goes_on_with_a_new_device_or_the
         subject.set_resident(residence).unwrap();
         subject.run(0, 0..2);
         let snapshot = subject.saved(0);
+        // The resident kernel is back, and dies with the context.
+        subject.run(1, [0]);
 
         stand_in.lose_context();
         for outcome in [subject.attempt(&[0], &[2]), subject.reset(0), subject.fork(0, 1)] {

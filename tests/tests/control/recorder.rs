@@ -93,7 +93,8 @@ fn every_event_is_on_record_and_only_those_of_its_slot(device: &Device) {
             "Snapshot Step Done Undone Step Failed Step Dropped Reset Replaced Snapshot Step Done";
         assert_eq!(names(&dump).join(" "), expected);
         assert_eq!(subject.recording(), None);
-        assert_eq!(cpu.replay(&dump).unwrap().steps, 4);
+        let replay = cpu.replay(&dump).unwrap();
+        assert_eq!((replay.steps, replay.compared), (4, 3));
         cpu.assert_state(1, [2, 3]);
     }
 }
@@ -109,6 +110,21 @@ fn the_ring_always_has_the_steps_that_it_was_sized_for() {
             let kept = step_numbers(subject.recording().unwrap()).len() as u64;
             assert!((10.min(seed + 1)..=20).contains(&kept), "{level:?} keeps {kept}");
         }
+    }
+}
+
+#[test]
+fn the_first_step_after_a_restore_can_be_replayed_at_once() {
+    for level in Level::ALL {
+        let mut cpu = level.on_cpu();
+        let mut ring = vec![0; cpu.footprint.recording_bytes(200)];
+        let mut subject = level.on_cpu();
+        subject.record(0, &mut ring).unwrap();
+        cpu.run(0, 0..2);
+        subject.restore(0, &cpu.saved(0)).unwrap();
+        subject.run(0, [2]);
+        let replay = cpu.replay(subject.recording().unwrap()).unwrap();
+        assert_eq!((replay.compared, replay.first_difference), (1, None));
     }
 }
 

@@ -89,6 +89,7 @@ fn a_step_that_meets_it_as_it_leaves_runs_once(device: &Device) {
             let start = Instant::now();
             while start.elapsed() < Duration::from_nanos(400 * seed) {}
         }
+        assert!(subject.resident_launches() > 1, "{level:?}");
         subject.assert_state(0, 0..250);
     }
 }
