@@ -25,6 +25,8 @@ pub struct Measurement {
     pub longest_miss_run: u64,
     /// The sensors that could be read.
     pub sensors: Vec<Sensor>,
+    /// Whether the subject ended the test early.
+    pub was_cancelled: bool,
 }
 
 /// A step after a pause.
@@ -41,6 +43,7 @@ pub struct Wake {
 pub(crate) struct Tally {
     pub steps: u64,
     pub misses: u64,
+    pub was_cancelled: bool,
     timings: Timings,
     timeline: Timeline,
     wakes: Vec<Wake>,
@@ -54,6 +57,7 @@ impl Tally {
         Self {
             steps: 0,
             misses: 0,
+            was_cancelled: false,
             timings: Timings::new(),
             timeline: Timeline::new(),
             wakes: Vec::with_capacity(gaps),
@@ -87,6 +91,7 @@ impl Tally {
             misses,
             longest_miss_run,
             sensors,
+            was_cancelled: self.was_cancelled,
         }
     }
 

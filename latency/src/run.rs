@@ -25,13 +25,18 @@ pub trait Subject {
     fn step(&mut self) -> Result<(), Self::Error>;
 
     /// Comes before each step, for work that a real loop would not do. If it has done some it gives
-    /// `true`, and the schedule is put back by its time.
+    /// `true`, and the schedule and the test's end are put back by its time.
     ///
     /// # Errors
     ///
     /// Any error ends the test.
     fn prepare(&mut self) -> Result<bool, Self::Error> {
         Ok(false)
+    }
+
+    /// Is asked after each timed step. With `true` the test ends there, with what it has found.
+    fn cancels(&mut self) -> bool {
+        false
     }
 }
 
@@ -72,6 +77,8 @@ pub struct Progress {
 struct Counts {
     steps: AtomicU64,
     misses: AtomicU64,
+    /// How far the schedule has been put back.
+    paused_us: AtomicU64,
 }
 
 impl Test {
@@ -128,11 +135,12 @@ impl Test {
             let before = Instant::now();
             if subject.prepare()? {
                 origin += before.elapsed();
+                counts.paused_us.store((origin - first).as_micros() as u64, Relaxed);
             }
             let scheduled = |hz| origin + Duration::from_secs_f64(tally.steps as f64 / hz);
             let due = self.hz.map_or_else(Instant::now, scheduled);
             // A loop that cannot keep its rate falls ever further behind its schedule.
-            if tally.steps > 0 && due.max(before) - first >= budget.time {
+            if tally.steps > 0 && due.max(before).saturating_duration_since(origin) >= budget.time {
                 break;
             }
             self.wait_until(due);
@@ -140,7 +148,10 @@ impl Test {
             tally.add_step(due - first, due.elapsed());
             counts.steps.store(tally.steps, Relaxed);
             counts.misses.store(tally.misses, Relaxed);
-            if tally.steps >= budget.steps {
+            tally.was_cancelled = subject.cancels();
+            if tally.was_cancelled {
+                return Ok(());
+            } else if tally.steps >= budget.steps {
                 break;
             }
         }
@@ -180,7 +191,9 @@ impl Test {
                 break;
             }
             let (steps, misses) = (counts.steps.load(Relaxed), counts.misses.load(Relaxed));
-            watch(Progress { steps, misses, share: self.budget().spent(steps, start.elapsed()) });
+            let paused = Duration::from_micros(counts.paused_us.load(Relaxed));
+            let share = self.budget().spent(steps, start.elapsed().saturating_sub(paused));
+            watch(Progress { steps, misses, share });
         }
         probes.iter_mut().for_each(|probe| probe.read(start.elapsed()));
         probes.into_iter().filter_map(sensors::Probe::into_sensor).collect()

@@ -55,8 +55,9 @@ fn at_a_fixed_rate_a_stall_counts_against_every_step_that_it_delays() {
 
 #[test]
 fn work_between_steps_puts_the_schedule_back() {
-    let measurement = stalling(Test::new().with_hz(1000.0).with_deadline(ms(900)), false);
-    assert_eq!(measurement.misses, 0);
+    let test = Test::new().with_hz(1000.0).with_duration(ms(900)).with_deadline(ms(900));
+    let measurement = stalling(test, false);
+    assert_eq!((measurement.steps, measurement.misses), (50, 0));
     assert!(measurement.timeline.last().unwrap().start >= ms(1000));
 }
 

@@ -1,10 +1,14 @@
 //! The timed passes.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use deltastep::StepProfile;
 use deltastep_latency::{Error, Measurement, Percentiles, Progress, Subject, Test, Timings};
 use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use crate::failure::Failure;
 use crate::{allocations, console};
@@ -45,11 +49,12 @@ pub fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Counts the allocations from its first call to its last.
+/// Counts the allocations from its first call to its last, and cancels on a signal.
 struct Counted<'s, S> {
     subject: &'s mut S,
     first: Option<u64>,
     last: u64,
+    is_signalled: Arc<AtomicBool>,
 }
 
 impl<S: Subject> Subject for Counted<'_, S> {
@@ -63,13 +68,29 @@ impl<S: Subject> Subject for Counted<'_, S> {
     fn step(&mut self) -> Result<(), S::Error> {
         self.subject.step().inspect(|()| self.last = allocations::count())
     }
+
+    fn cancels(&mut self) -> bool {
+        self.is_signalled.load(Ordering::Relaxed)
+    }
+}
+
+/// A flag that the first Ctrl-C sets, so that hours of a test are not lost. The second ends the process.
+fn catch_signals() -> Result<Arc<AtomicBool>, Failure> {
+    let is_signalled = Arc::default();
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, Arc::clone(&is_signalled))
+            .and_then(|_| flag::register(signal, Arc::clone(&is_signalled)))
+            .map_err(|error| Failure::Input(format!("cannot catch signals: {error}")))?;
+    }
+    Ok(is_signalled)
 }
 
 /// Warms up, then times steps on the host's clock.
 pub fn round_trips(subject: &mut impl Profiled, test: &Test) -> Result<RoundTrips, Failure> {
     let style = ProgressStyle::with_template("timing [{wide_bar}] {msg}, {eta} left");
     let bar = ProgressBar::new(1000).with_style(style.expect("it is valid").progress_chars("=> "));
-    let (mut counted, mut logged) = (Counted { subject, first: None, last: 0 }, Instant::now());
+    let mut counted = Counted { subject, first: None, last: 0, is_signalled: catch_signals()? };
+    let mut logged = Instant::now();
     let measurement =
         test.run_watched(&mut counted, |Progress { steps, misses, share, .. }| {
             allocations::exempt_this_thread();

@@ -38,9 +38,8 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
         Some(path) => model::run(choice, path, args),
         None => step::run(choice, options),
     }?;
-    report.print()?;
-    if let Some(page) = page {
-        page.write(page::render(&report)?.as_bytes())?;
-    }
+    // Should one of the two fail, the other still has the results.
+    let written = page.map_or(Ok(()), |page| Ok(page.write(page::render(&report)?.as_bytes())?));
+    report.print().and(written)?;
     report.verdict()
 }

@@ -94,10 +94,12 @@ impl<'a> Report<'a> {
         self.fields().iter().try_for_each(|(label, value)| console::field(label, value))
     }
 
-    /// Fails if a step has missed the deadline.
+    /// Fails if a step has missed the deadline, or the test did not reach its end.
     pub fn verdict(&self) -> Result<(), Failure> {
-        let misses = self.misses().filter(|_| self.round_trips.measurement.misses > 0);
-        misses.map_or(Ok(()), |misses| Err(Failure::Check(misses)))
+        let Measurement { misses, was_cancelled, .. } = self.round_trips.measurement;
+        let interruption = was_cancelled.then(|| "the test was interrupted".into());
+        let reasons: Vec<_> = interruption.into_iter().chain(self.misses()).collect();
+        if was_cancelled || misses > 0 { Err(Failure::Check(reasons.join("; "))) } else { Ok(()) }
     }
 
     /// In words, if there is a deadline.
@@ -199,6 +201,7 @@ impl<'a> Report<'a> {
             "startup_us": microseconds(self.work.startup),
             "tokens_per_s": self.tokens_per_s(),
             "steps": measurement.steps,
+            "interrupted": measurement.was_cancelled,
             "p50_us": measurement.percentiles.p50_us,
             "p99_us": measurement.percentiles.p99_us,
             "p999_us": measurement.percentiles.p999_us,

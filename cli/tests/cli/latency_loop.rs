@@ -1,7 +1,8 @@
 //! `latency` as the acceptance test of a control loop.
 
-use std::fs;
-use std::time::Instant;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use crate::images;
 use crate::run::{Run, command, run, run_in};
@@ -33,6 +34,29 @@ fn misses_are_counted_and_printed_and_give_status_1() {
 fn a_duration_ends_the_run() {
     let steps = &run(&format!("{SMALL} --hz 50 --duration 300ms --json")).json()["steps"];
     assert!((1..=15).contains(&steps.as_u64().unwrap()), "{steps}");
+}
+
+#[test]
+fn an_interrupted_run_fails_with_its_results_so_far() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = command(&format!("{SMALL} --hz 100 --duration 1h --json --report page"));
+    command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::null());
+    let child = command.spawn().unwrap();
+    // Bit 14 of the caught signals is SIGTERM.
+    let catches = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        let caught = status.split_once("SigCgt:").unwrap().1.split_whitespace().next().unwrap();
+        u64::from_str_radix(caught, 16).unwrap() >> 14 & 1 == 1
+    };
+    let pause = || thread::sleep(Duration::from_millis(10));
+    assert!((0..6000).inspect(|_| pause()).any(|_| catches()));
+    pause();
+    Command::new("sh").args(["-c", &format!("kill {}", child.id())]).status().unwrap();
+    let output = child.wait_with_output().unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), &report["interrupted"]), (Some(1), &true.into()));
+    let page = fs::read_to_string(folder.path().join("page")).unwrap();
+    assert!(page.contains("Failed:</b> the test was interrupted"));
 }
 
 #[test]
