@@ -44,4 +44,5 @@ cargo run --quiet -- replay "$work/dump" --image examples/cartpole/cartpole.dste
 cortex_m=$(timeout 300 qemu-system-arm -machine mps2-an386 -display none -monitor none -serial none \
     -semihosting-config enable=on,target=native -kernel "$(cargo xtask cortex-m)")
 echo "$cortex_m"
-[[ $cortex_m == "$linux" ]] || fail "the two differ"
+# A busy machine may miss a deadline, which on the CPU changes no force.
+[[ ${cortex_m/with * misses/} == "${linux/with * misses/}" ]] || fail "the two differ"

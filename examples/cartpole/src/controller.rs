@@ -37,8 +37,8 @@ impl<'a> Controller<'a> {
         Ok(Self { model })
     }
 
-    /// The force in newtons, or `None` if it is late or a sensor has given nonsense. The policy then
-    /// remembers nothing of this reading.
+    /// The force in newtons, or `None` if the GPU is still at work at the deadline or a sensor has given
+    /// nonsense. The policy then remembers nothing of this reading.
     ///
     /// # Errors
     ///

@@ -43,10 +43,10 @@ pub fn balance<'a>(
     let (mut plant, mut force_n) = (Plant::new(), 0.0);
     while outcome.steps < steps && !plant.has_fallen() {
         let deadline = next_period(controller);
-        match controller.act(plant.positions(), deadline)? {
-            Some(new_n) => force_n = new_n,
-            None => outcome.misses += 1,
-        }
+        let new_n = controller.act(plant.positions(), deadline)?;
+        // A force comes late if the CPU computed it, or this thread was held up. It is still the best.
+        outcome.misses += u32::from(new_n.is_none() || deadline.has_passed());
+        force_n = new_n.unwrap_or(force_n);
         plant.advance(force_n);
         outcome.steps += 1;
         for byte in force_n.to_le_bytes() {

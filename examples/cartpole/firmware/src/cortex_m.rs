@@ -5,7 +5,7 @@
 #![no_std]
 #![no_main]
 
-use cartpole::{ARENA_BYTES, Controller, IMAGE, Outcome, balance};
+use cartpole::{ARENA_BYTES, Controller, DEADLINE_US, IMAGE, Outcome, balance};
 use cortex_m_semihosting::{debug, hprintln};
 use deltastep::{Arena, Deadline, Device, Error};
 
@@ -18,7 +18,7 @@ fn run() -> Result<Outcome, Error> {
     let device = Device::cpu();
     let mut controller = Controller::new(&device, ARENA.take()?, IMAGE)?;
     controller.model.record(0, RING.take()?)?;
-    balance(&mut controller, STEPS, |_| Deadline::after_us(0))
+    balance(&mut controller, STEPS, |_| Deadline::after_us(DEADLINE_US))
 }
 
 fn stop(has_succeeded: bool, message: impl core::fmt::Display) -> ! {

@@ -1,9 +1,10 @@
 //! A policy is replaced while the loop runs, as `docs/deployment.md` tells it.
 
+use std::sync::mpsc;
 use std::{fs, mem, thread};
 
 use cartpole::{ARENA_BYTES, Controller, IMAGE, Plant};
-use deltastep::{Device, Error, Image};
+use deltastep::{Device, Error, Image, Residence};
 use deltastep_pack::{Options, OutputFile, Policy};
 use deltastep_tests::test_on;
 
@@ -45,19 +46,29 @@ fn a_new_policy_is_checked_beside_the_old_takes_over_and_is_rolled_back(device: 
         (repacked(&Options::new().with_label("2")), repacked(&Options::new().with_bits(2)));
     let [mut first_arena, mut second_arena] = [(); 2].map(|()| vec![0; ARENA_BYTES]);
     let mut active = Controller::new(device, &mut first_arena[..], IMAGE).unwrap();
+    let can_reside = device.gpu().is_some_and(|gpu| gpu.mapped_memory);
+    // The loader's calls to the driver wait for the kernel to leave, so its life is short.
+    let residence = can_reside.then(|| Residence::new().with_lifetime_us(5000));
+    active.model.set_resident(residence).unwrap();
     let (mut plant, old) = (Plant::new(), active.model.identity());
 
     let mut standby = thread::scope(|scope| {
         let (arena, good, coarse) = (&mut second_arena[..], &good[..], &coarse[..]);
+        // Each load follows a period, and has more beside it.
+        let (stepped, has_stepped) = mpsc::sync_channel(0);
         let loader = scope.spawn(move || {
+            has_stepped.recv().unwrap();
             let cut_off = Controller::new(device, &mut *arena, &good[..good.len() - 1]).map(drop);
             assert!(matches!(cut_off, Err(Error::Image(_))), "{cut_off:?}");
+            has_stepped.recv().unwrap();
             let wrong = Controller::new(device, &mut *arena, coarse).map(drop);
             assert!(matches!(wrong, Err(Error::RolloutMismatch { .. })), "{wrong:?}");
+            has_stepped.recv().unwrap();
             Controller::new(device, arena, good).unwrap()
         });
         while !loader.is_finished() {
             period(&mut plant, &mut active, None);
+            let _ = stepped.try_send(());
         }
         loader.join().unwrap()
     });
