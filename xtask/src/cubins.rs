@@ -20,6 +20,7 @@ const NEWEST_OF_JETPACK_5: u32 = 87;
 
 /// Which kernels to compile.
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// The architectures to compile kernels for, of 72, 87, 90 and 110
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "72,87,110")]
@@ -28,6 +29,13 @@ pub struct Args {
     /// The ptxas of CUDA 11.4 for this machine, whose kernels JetPack 5 takes too
     #[arg(long, value_name = "PATH")]
     jetpack5_ptxas: Option<PathBuf>,
+}
+
+impl Args {
+    /// Whether some kernels are for boards that may run JetPack 5, whose driver will refuse them.
+    pub fn leaves_out_jetpack_5(&self) -> bool {
+        self.jetpack5_ptxas.is_none() && self.sm.iter().any(|&sm| sm <= NEWEST_OF_JETPACK_5)
+    }
 }
 
 /// One module's code for one architecture, from one assembler.

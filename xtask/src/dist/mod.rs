@@ -53,6 +53,11 @@ pub fn run(args: &Args) -> Result<()> {
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let mut out = Out { folder, sums: String::new() };
 
+    if args.kernels.leaves_out_jetpack_5() {
+        eprintln!(
+            "note: without --jetpack5-ptxas, boards on JetPack 5 compile the PTX at start-up"
+        );
+    }
     let product = Tree::of_product(&build::for_aarch64(&cubins::fill_folder(&args.kernels)?)?)?;
     let package = Package {
         name: "deltastep",
