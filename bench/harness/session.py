@@ -8,7 +8,7 @@ import torch
 
 from harness import nvcc, timing
 from harness.contenders import floor, ours, reader, sglang
-from harness.errors import SetupError
+from harness.errors import CheckError, SetupError
 from harness.options import Options
 from harness.report import Row, Table
 from harness.supervisor import Channel
@@ -60,7 +60,7 @@ class Session:
         if row and row.failed:
             try:
                 self.timer.launch_drift_us()
-            except RuntimeError:
+            except (RuntimeError, CheckError):
                 os._exit(1)  # Cleaning up would only raise the same error again.
 
     def library(self, name: str) -> nvcc.Library:

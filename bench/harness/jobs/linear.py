@@ -44,7 +44,9 @@ def _chosen_experts(t: Tensors) -> torch.Tensor:
 
 
 def _number_experts(t: Tensors) -> None:
-    t.experts = torch.arange(len(t.w), dtype=t.ids.dtype, device=t.ids.device)
+    """Once only: the graph of an earlier setting still reads the tensor."""
+    if not hasattr(t, "experts"):
+        t.experts = torch.arange(len(t.w), dtype=t.ids.dtype, device=t.ids.device)
 
 
 _FORMATS = {
