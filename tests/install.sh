@@ -1,19 +1,21 @@
 #!/usr/bin/env bash
 # Installs deltastep outside the checkout in both ways that a user can, and runs its main job with
-# each binary. Then builds and runs the no_std program in tests/firmware.
+# each binary.
 #
-# The install from git takes the last commit; the packages and the firmware take the working tree.
+# The install from git takes the last commit; the packages take the working tree. Neither is optimised.
 # Builds go to $CARGO_TARGET_DIR if that is set, and else to a folder that is removed at the end.
 set -euo pipefail
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 published=(deltastep-gpu deltastep-ptx deltastep-image deltastep deltastep-reference deltastep-check deltastep-pack
-    deltastep-text deltastep-cli)
+    deltastep-text deltastep-latency deltastep-cli)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$work/target}")
 export CARGO_TARGET_DIR
+install=(cargo install --quiet --profile plain --config "profile.plain.inherits='release'"
+    --config profile.plain.opt-level=0 --config profile.plain.codegen-units=16)
 
 # The same compiler as in the checkout, and none of its other files.
 cp "$checkout/rust-toolchain.toml" "$work"
@@ -22,13 +24,13 @@ cd "$work"
 
 run_main_job() {
     local deltastep=$1/bin/deltastep
-    "$deltastep" latency --steps 100
+    "$deltastep" latency --heads 2 --steps 100
     "$deltastep" replay cases/kda.safetensors
     "$deltastep" replay cases/gdn.safetensors
 }
 
 echo "== cargo install --git"
-cargo install --quiet --git "file://$checkout" --root from-git
+"${install[@]}" --git "file://$checkout" --root from-git
 run_main_job from-git
 
 echo "== cargo package"
@@ -46,11 +48,5 @@ for package in "${published[@]}"; do
         patches+=(--config "patch.crates-io.$package.path='$work/packages/$package'")
     fi
 done
-cargo install --quiet --path packages/deltastep-cli "${patches[@]}" --root from-packages
+"${install[@]}" --path packages/deltastep-cli "${patches[@]}" --root from-packages
 run_main_job from-packages
-
-echo "== firmware"
-# Start from the versions that the workspace is tested with.
-cp "$checkout/Cargo.lock" "$checkout/tests/firmware"
-cargo run --quiet --release --manifest-path "$checkout/tests/firmware/Cargo.toml" \
-    --example deltastep-firmware

@@ -1,7 +1,13 @@
 //! Recurrent models, token by token, on Jetson-class GPUs: `no_std`, and without allocation.
 //!
-//! [`DeltaStep`] runs one token of a KDA or Gated DeltaNet layer in one kernel launch. The same
-//! kernel source runs on the CPU, with the same bits.
+//! A token costs one kernel launch, at each of three levels. The same kernel source runs on the CPU,
+//! with the same bits.
+//!
+//! | Level | Runs |
+//! |---|---|
+//! | [`Model`] | A language model or a policy, from an [`Image`] that `deltastep pack` has made |
+//! | [`Program`] | The ops and [`layers`] that you put together with a [`Builder`] |
+//! | [`DeltaStep`] | The recurrent part of one KDA or Gated DeltaNet layer, as here: |
 //!
 //! ```
 //! use deltastep::{Arena, Capacity, DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Device};
@@ -25,8 +31,10 @@
 //!
 //! From the top down, each a module of the source:
 //!
-//! - **Ops.** A [`DeltaShape`] names a layer and works out its [`Footprint`] at compile time. A
-//!   [`DeltaStep`] holds its weights and the state of each slot, and checks every call.
+//! - **The three levels.** Each says its [`Footprint`] before it takes memory, holds its weights and
+//!   the state of each slot, and checks every call.
+//! - **Control.** All three take a [`Deadline`], can be [resident](Residence), make snapshots, and
+//!   keep a [`Recording`].
 //! - **Tensors.** [`Tensor`] and [`TensorMut`] borrow the caller's slices of `f32`, [`bf16`] or
 //!   [`f16`](struct@f16).
 //! - **The executor** is the one path to the hardware: device memory, a mailbox, and launches.
@@ -47,6 +55,7 @@
 //! - `cuda` (default): the GPU. It needs a Unix C library. Without it the crate builds for bare
 //!   metal.
 //! - `std`: a `File` is a [`Reader`], and an image's checksums use the processor's instructions.
+//! - `grad`: the backward ops, in a kernel image of their own.
 //! - `cust`: takes the streams and buffers of the `cust` crate.
 
 #![no_std]

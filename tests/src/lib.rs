@@ -56,5 +56,8 @@ pub use token::{Input, Token};
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/step.md")]
+#[doc = include_str!("../../docs/programs.md")]
+#[doc = include_str!("../../docs/models.md")]
+#[doc = include_str!("../../docs/control.md")]
 #[doc = include_str!("../../docs/image-format.md")]
 struct Manual;

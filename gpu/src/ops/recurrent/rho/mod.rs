@@ -5,7 +5,7 @@
 //! rho[i] ← decay[i]·rho[i] + q[i]·v          rho_norm[i] ← decay[i]·rho_norm[i] + q[i]
 //! ```
 //!
-//! Each of rho's E columns is a line of a [tile](super::tile), and a warp holds 128 of its L rows at
+//! Each of rho's E columns is a line of a tile (see `tile.rs`), and a warp holds 128 of its L rows at
 //! a time. Every warp works out the `rho_norm` of its rows for itself. A bank is the tiles, and then
 //! one line of `rho_norm` for each head.
 
