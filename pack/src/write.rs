@@ -56,8 +56,13 @@ impl Plan {
             for ((need, weights), layout) in zip(&record.tensors, &mut layouts) {
                 let (name, total_bytes) = (weights.name(), report.weights_bytes);
                 let (stored, mut sums) = (weights.layout(), Squares::default());
+                let importance = match layout {
+                    Layout::Affine { .. } => quantise::importance(self, record, *need)?,
+                    _ => Vec::new(),
+                };
                 let make = |rows: Range<u64>, out: &mut [u8]| {
-                    Ok((convert(&weights.slice(rows), stored, layout, out)?, out.len() as u64))
+                    let squares = convert(&weights.slice(rows), &importance, stored, layout, out)?;
+                    Ok((squares, out.len() as u64))
                 };
                 let take = |(piece, piece_bytes)| {
                     sums.add(piece);
@@ -137,7 +142,13 @@ impl Plan {
 }
 
 /// Writes a piece of a tensor that is `stored` in one layout in another, and measures the error.
-fn convert(piece: &Weights, stored: Layout, layout: Layout, out: &mut [u8]) -> Result<Squares> {
+fn convert(
+    piece: &Weights,
+    importance: &[f32],
+    stored: Layout,
+    layout: Layout,
+    out: &mut [u8],
+) -> Result<Squares> {
     let ((bytes, values), columns) = (piece.read()?, piece.shape().1);
     match layout {
         // This also serves a stack whose matrices differ in layout.
@@ -146,7 +157,7 @@ fn convert(piece: &Weights, stored: Layout, layout: Layout, out: &mut [u8]) -> R
         Layout::Affine { bits, group, float } if layout != stored => {
             let rows = out.chunks_mut(layout.row_bytes(columns) as usize);
             for (values, row) in zip(values.chunks(columns as usize), rows) {
-                quantise::row(values, bits, group, float, row);
+                quantise::row(values, importance, (bits, group, float), row);
             }
         }
         _ => out.copy_from_slice(&bytes),

@@ -1,5 +1,7 @@
 //! The values that a group's codes stand for, and how well they fit its weights.
 
+use std::iter::zip;
+
 use deltastep_image::Float;
 use half::{bf16, f16};
 
@@ -25,6 +27,8 @@ pub(super) struct Grid {
 pub(super) struct Fit {
     pub grid: Grid,
     /// The sum of the squared residuals.
+    pub plain_error: f32,
+    /// The same, each times its column's importance. The means below are weighted likewise.
     pub error: f32,
     /// That sum after the change, were scale and bias not rounded.
     pub promise: f32,
@@ -53,28 +57,32 @@ impl Grid {
     }
 
     /// Rounds a group, which is whole vectors, to this grid.
-    pub fn fit(self, weights: &[f32]) -> Fit {
+    pub fn fit(self, weights: &[f32], importance: &[f32]) -> Fit {
         let code_of = self.coder();
-        let mut sums = [[0.0f32; LANES]; 5];
-        for weights in weights.as_chunks::<LANES>().0 {
-            for (lane, &weight) in weights.iter().enumerate() {
+        let mut sums = [[0.0f32; LANES]; 7];
+        let (weights, importance) = (weights.as_chunks::<LANES>(), importance.as_chunks::<LANES>());
+        for (weights, importance) in zip(weights.0, importance.0) {
+            for (lane, (&weight, &importance)) in zip(weights, importance).enumerate() {
                 let code = code_of(weight);
                 let residual = (weight - self.bias) - self.scale * code;
-                sums[0][lane] += code;
-                sums[1][lane] += code * code;
-                sums[2][lane] += residual;
-                sums[3][lane] += residual * code;
-                sums[4][lane] += residual * residual;
+                let (counted_code, counted_residual) = (importance * code, importance * residual);
+                sums[0][lane] += importance;
+                sums[1][lane] += counted_code;
+                sums[2][lane] += counted_code * code;
+                sums[3][lane] += counted_residual;
+                sums[4][lane] += counted_residual * code;
+                sums[5][lane] += counted_residual * residual;
+                sums[6][lane] += residual * residual;
             }
         }
-        let [codes, squared_codes, residuals, products, error] = sums.map(total);
-        let (mean_code, mean_residual) =
-            (codes / weights.len() as f32, residuals / weights.len() as f32);
+        let [count, codes, squared_codes, residuals, products, error, plain_error] =
+            sums.map(total);
+        let (mean_code, mean_residual) = (codes / count, residuals / count);
         let (variance, covariance) =
             (squared_codes - codes * mean_code, products - codes * mean_residual);
         let slope = if variance > 0.0 { covariance / variance } else { 0.0 };
         let promise = error - residuals * mean_residual - slope * covariance;
-        Fit { grid: self, error, promise, mean_code, mean_residual, slope }
+        Fit { grid: self, plain_error, error, promise, mean_code, mean_residual, slope }
     }
 }
 

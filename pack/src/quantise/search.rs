@@ -15,17 +15,23 @@ const INSETS: [f32; 3] = [0.0, 0.3, 0.6];
 /// The most rounds of least squares.
 const ROUNDS: usize = 4;
 
-/// The best grid that was found. Each is judged as it will be stored, and plain min/max rounding
-/// is among them, so the result is never worse than that.
-pub(super) fn best_grid(weights: &[f32], top: f32, float: Float) -> Grid {
+/// The best grid that was found. Each is judged as it will be stored, and the result is never worse
+/// than min/max rounding, whether the columns count by their `importance` or all alike.
+pub(super) fn best_grid(weights: &[f32], importance: &[f32], top: f32, float: Float) -> Grid {
     let least = weights.iter().copied().fold(f32::MAX, f32::min);
     let greatest = weights.iter().copied().fold(f32::MIN, f32::max);
     let step = (greatest - least) / top;
-    let fit = |first, last| Grid::between(first, last, top, float).fit(weights);
+    let fit = |first, last| Grid::between(first, last, top, float).fit(weights, importance);
 
-    let mut best = fit(least, greatest);
-    let mut promising = best;
-    // These run downwards: with the bias at the other end, rounding makes other grids of them.
+    // With the bias at the other end, rounding makes another grid.
+    let (up, down) = (fit(least, greatest), fit(greatest, least));
+    let min_max = if down.plain_error < up.plain_error { down } else { up };
+    // The newcomer must be strictly better, which one whose error overflowed never is.
+    let better = |holder: Fit, newcomer: Fit| {
+        let wins = newcomer.error < holder.error && newcomer.plain_error <= min_max.plain_error;
+        if wins { newcomer } else { holder }
+    };
+    let (mut best, mut promising) = (better(min_max, up), up);
     for first in INSETS.map(|inset| greatest - inset * step) {
         for last in INSETS.map(|inset| least + inset * step) {
             let tried = fit(first, last);
@@ -36,16 +42,11 @@ pub(super) fn best_grid(weights: &[f32], top: f32, float: Float) -> Grid {
         }
     }
     for _ in 0..ROUNDS {
-        let next = promising.improved(float).fit(weights);
+        let next = promising.improved(float).fit(weights, importance);
         if next.error >= promising.error {
             break;
         }
-        promising = next;
+        (best, promising) = (better(best, next), next);
     }
-    better(best, promising).grid
-}
-
-/// The newcomer must be strictly better, which one whose error overflowed never is.
-fn better(holder: Fit, newcomer: Fit) -> Fit {
-    if newcomer.error < holder.error { newcomer } else { holder }
+    best.grid
 }

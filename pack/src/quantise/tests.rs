@@ -5,6 +5,7 @@ use deltastep_reference::Rng;
 use deltastep_reference::affine::Affine;
 use half::{bf16, f16};
 
+use super::importance::from_factors;
 use crate::rows;
 
 const BITS: [u8; 6] = [2, 3, 4, 5, 6, 8];
@@ -18,16 +19,27 @@ fn weights(len: usize) -> Vec<f32> {
     draws.as_chunks().0.iter().map(weight).collect()
 }
 
-fn quantised(weights: &[f32], bits: u8, group: u8, float: Float) -> Vec<u8> {
+fn quantised(weights: &[f32], importance: &[f32], format: (u8, u8, Float)) -> Vec<u8> {
+    let (bits, group, float) = format;
     let row_bytes = Layout::Affine { bits, group, float }.row_bytes(weights.len() as u32);
     let mut row = vec![0xa5; row_bytes as usize];
-    super::row(weights, bits, group, float, &mut row);
+    super::row(weights, importance, format, &mut row);
     row
 }
 
-/// What the f64 reference reads in the row that these weights become.
+/// Every sixteenth column's input is three times the others'.
+fn uneven(len: usize) -> Vec<f32> {
+    let factors: Vec<_> = (0..len).map(|i| if i % 16 == 5 { -3.0 } else { 1.0 }).collect();
+    from_factors(&factors).unwrap()
+}
+
 fn restored(weights: &[f32], bits: u8, group: u8, float: Float) -> Vec<f64> {
-    let row = quantised(weights, bits, group, float);
+    restored_with(weights, &vec![1.0; weights.len()], (bits, group, float))
+}
+
+/// What the f64 reference reads in the row that these weights become.
+fn restored_with(weights: &[f32], importance: &[f32], format: (u8, u8, Float)) -> Vec<f64> {
+    let (row, (bits, group, float)) = (quantised(weights, importance, format), format);
     let (bits, group) = (usize::from(bits), usize::from(group));
     let (codes, float_bytes) = row.split_at(weights.len() * bits / 8);
     let codes = codes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
@@ -74,12 +86,38 @@ fn no_group_is_worse_than_under_min_max_rounding() {
     for weights in [centred, shifted, spiked, tiny] {
         for (bits, group, float) in formats() {
             for weights in weights.chunks(group.into()) {
-                let ours = error(weights, &restored(weights, bits, group, float));
                 let plain = error(weights, &min_max(weights, bits, group, float));
-                // The search sums in f32.
-                assert!(ours <= plain * 1.0001, "{bits} in {group}, {float}: {ours} > {plain}");
+                for importance in [vec![1.0; weights.len()], uneven(weights.len())] {
+                    let ours = restored_with(weights, &importance, (bits, group, float));
+                    let ours = error(weights, &ours);
+                    // The search sums in f32.
+                    assert!(ours <= plain * 1.0001, "{bits} in {group}, {float}: {ours} > {plain}");
+                }
             }
         }
+    }
+}
+
+#[test]
+fn the_columns_that_matter_are_rounded_best() {
+    let (weights, importance) = (weights(8192), uneven(8192));
+    let error_of_those = |restored: Vec<f64>| {
+        let those = zip(&weights, restored).skip(5).step_by(16);
+        let (weights, restored): (Vec<f32>, Vec<f64>) = those.unzip();
+        error(&weights, &restored)
+    };
+    for format @ (bits, group, float) in formats() {
+        let share = error_of_those(restored_with(&weights, &importance, format))
+            / error_of_those(restored(&weights, bits, group, float));
+        assert!(share < 0.95, "{bits} bits in {group} with {float}: {share} of the error");
+    }
+}
+
+#[test]
+fn any_finite_norm_gives_importances_that_sum_safely() {
+    assert_eq!(from_factors(&[0.0, 0.0]), None);
+    for extreme in [f32::MAX, f32::MIN, f32::from_bits(1)] {
+        assert_eq!(from_factors(&[extreme.into(), 0.0]), Some(vec![2.02, 0.02]));
     }
 }
 
@@ -108,7 +146,9 @@ fn weights_whose_squares_leave_f32_are_still_rounded_well() {
 #[test]
 fn the_bytes_are_the_same_everywhere() {
     let weights = weights(2048);
-    let bytes = formats().flat_map(|(bits, group, float)| quantised(&weights, bits, group, float));
-    let hash = bytes.fold(0u64, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into()));
-    assert_eq!(hash, 6_150_284_362_395_891_381);
+    let hashes = [vec![1.0; 2048], uneven(2048)].map(|importance| {
+        let bytes = formats().flat_map(|format| quantised(&weights, &importance, format));
+        bytes.fold(0u64, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into()))
+    });
+    assert_eq!(hashes, [6_150_284_362_395_891_381, 3_742_597_035_345_356_870]);
 }

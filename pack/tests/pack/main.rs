@@ -3,6 +3,7 @@
 
 mod checkpoint;
 mod configs;
+mod importance;
 mod layouts;
 #[cfg(feature = "host")]
 mod norms;
