@@ -4,20 +4,15 @@
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-checkout=$PWD
+source tests/common.sh
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-
-fail() {
-    echo "error: $1" >&2
-    exit 1
-}
 
 for out in first second; do
     cargo xtask dist --out "$work/$out" --model examples/cartpole/cartpole.dstep
 done
-cargo run --quiet -- selftest --device cpu >"$work/ops"
-cargo run --quiet -- selftest examples/cartpole/cartpole.dstep --device cpu >"$work/policy"
+deltastep selftest --device cpu >"$work/ops"
+deltastep selftest examples/cartpole/cartpole.dstep --device cpu >"$work/policy"
 cd "$work"
 
 echo "== checksums"
@@ -49,4 +44,4 @@ for library in libdeltastep_c.so libdeltastep_c.a; do
     "$gcc" "$checkout/capi/tests/step.c" -Itarball/include "tarball/lib/$library" -ldl -lpthread -lm -o step
     qemu-aarch64 -L "$("$gcc" -print-sysroot)" -E "LD_LIBRARY_PATH=$libraries" ./step -1 dump
 done
-(cd "$checkout" && cargo run --quiet -- replay "$work/dump" --device cpu)
+(cd "$checkout" && deltastep replay "$work/dump" --device cpu)

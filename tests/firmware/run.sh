@@ -4,15 +4,11 @@
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+source tests/common.sh
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 examples=$CARGO_TARGET_DIR/firmware/release/examples
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-
-fail() {
-    echo "error: $1" >&2
-    exit 1
-}
 
 build() {
     cargo build --quiet --release --target-dir "$CARGO_TARGET_DIR/firmware" --manifest-path "$1/Cargo.toml" "${@:2}"
@@ -40,7 +36,7 @@ echo "== the cart-pole, on Linux and on a Cortex-M"
 build examples/cartpole/firmware --example linux
 linux=$(CUDA_VISIBLE_DEVICES=-1 "$examples/linux" "$work/dump" 200)
 echo "$linux"
-cargo run --quiet -- replay "$work/dump" --image examples/cartpole/cartpole.dstep --device cpu
+deltastep replay "$work/dump" --image examples/cartpole/cartpole.dstep --device cpu
 cortex_m=$(timeout 300 qemu-system-arm -machine mps2-an386 -display none -monitor none -serial none \
     -semihosting-config enable=on,target=native -kernel "$(cargo xtask cortex-m)")
 echo "$cortex_m"

@@ -1,18 +1,12 @@
 #!/usr/bin/env bash
 # Has the command download a trained model, pack it and answer, and holds its greedy tokens with
 # 32 bits to transformers' own. It downloads 270 MB, so it is no part of `cargo test`.
-#
-# Usage: tests/trained/check.sh [DELTASTEP]    (default: build it, and run that)
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # shellcheck source=greedy.sh
 source "$here/greedy.sh"
-
-deltastep=("$@")
-if (($# == 0)); then
-    deltastep=(cargo run --quiet --locked --manifest-path "$here/../../Cargo.toml" --)
-fi
+source "$here/../common.sh"
 
 # Empty caches, so that the model is downloaded and each image is packed anew.
 DELTASTEP_CACHE=$(mktemp -d)
@@ -20,7 +14,7 @@ export DELTASTEP_CACHE HF_HUB_CACHE=$DELTASTEP_CACHE/hub
 trap 'rm -rf "$DELTASTEP_CACHE"' EXIT
 
 run() {
-    "${deltastep[@]}" run "$model" --temperature 0 --max-tokens "$reply_tokens" "$@"
+    deltastep run "$model" --temperature 0 --max-tokens "$reply_tokens" "$@"
 }
 
 expect() {

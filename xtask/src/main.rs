@@ -27,7 +27,7 @@ enum Command {
     Install {
         /// It gets bin, include, lib and share
         prefix: PathBuf,
-        /// Take the build of `cargo build`, and not that with --release
+        /// Take the build that the tests use, and not that with --release
         #[arg(long)]
         debug: bool,
     },
@@ -50,7 +50,7 @@ enum Command {
     },
     /// Build the cart-pole's firmware for a Cortex-M4F, and print its path
     CortexM,
-    /// Compile the host crate for aarch64 Linux and, without `cuda`, for a Cortex-M
+    /// Check that the host crate compiles for aarch64 Linux without `std` and `alloc`
     CrossCheck,
     /// Print a CUDA_LIBRARY_PATH with which the `cust` feature builds without CUDA
     CudaStub,
@@ -78,14 +78,11 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// With `core` as the only library built, this also proves that neither `std` nor `alloc` is used.
+/// With `core` as the only library built, a use of `std` or `alloc` cannot compile.
 fn cross_check() -> Result<()> {
-    for (target, features) in [(dist::TARGET, "cuda"), (CORTEX_M, "")] {
-        let mut cargo = tools::cargo_from_source("check", "core", target, "cross")?;
-        cargo.args(["--package=deltastep", "--no-default-features", "--features", features]);
-        tools::run(cargo.env("RUSTFLAGS", "-Dwarnings"))?;
-    }
-    Ok(())
+    let mut cargo = tools::cargo_from_source("check", "core", dist::TARGET, "cross")?;
+    cargo.args(["--package=deltastep", "--no-default-features", "--features=cuda"]);
+    tools::run(cargo.env("RUSTFLAGS", "-Dwarnings"))
 }
 
 fn cortex_m() -> Result<PathBuf> {

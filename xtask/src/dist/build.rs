@@ -23,8 +23,8 @@ const CONDA_TARGET: &str = "aarch64-conda-linux-gnu";
 pub fn for_this_machine(is_debug: bool) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(tools::root()).args(["build", "--quiet"]);
-    // With the whole workspace, features are those that its tests are built with.
-    let flags = if is_debug { &["--locked", "--workspace"] } else { &PACKAGES[..] };
+    // With every target, features are those of the tests, whose build then serves.
+    let flags = if is_debug { ["--locked", "--workspace", "--all-targets"] } else { PACKAGES };
     tools::run(cargo.args(flags).args((!is_debug).then_some("--release")))?;
     Ok(tools::build_folder(if is_debug { "debug" } else { "release" }))
 }

@@ -1,0 +1,17 @@
+# What the test scripts share.
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+fail() {
+    echo "error: $1" >&2
+    exit 1
+}
+
+# The command: $DELTASTEP_BIN, or else a build of the checkout.
+deltastep() {
+    if [[ -n ${DELTASTEP_BIN:-} ]]; then
+        "$DELTASTEP_BIN" "$@"
+    else
+        cargo run --quiet --locked --manifest-path "$checkout/Cargo.toml" -- "$@"
+    fi
+}
