@@ -55,9 +55,10 @@ fn run() -> Result<ExitCode> {
         let (kl, top_1) = compare(&predict(&device, &ours, &tokens)?, &expected);
         let (plain_kl, plain_top_1) = compare(&predict(&device, &plain, &tokens)?, &expected);
         let (size_mb, error) = (fs::metadata(&ours)?.len() as f64 / 1e6, 100.0 * report.error);
+        let decimals = (2.0 - kl.log10().floor()).clamp(0.0, 9.0) as usize;
         println!(
-            "| {bits} | {size_mb:.0} | {error:.2}% | {kl:.4} | {plain_kl:.4} | {top_1:.1}% | \
-             {plain_top_1:.1}% |"
+            "| {bits} | {size_mb:.0} | {error:.2}% | {kl:.decimals$} | {plain_kl:.decimals$} | \
+             {top_1:.1}% | {plain_top_1:.1}% |"
         );
         if kl > plain_kl {
             status = ExitCode::FAILURE;
