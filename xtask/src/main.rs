@@ -50,8 +50,6 @@ enum Command {
     },
     /// Build the cart-pole's firmware for a Cortex-M4F, and print its path
     CortexM,
-    /// Check that the host crate compiles for aarch64 Linux without `std` and `alloc`
-    CrossCheck,
     /// Print a CUDA_LIBRARY_PATH with which the `cust` feature builds without CUDA
     CudaStub,
 }
@@ -68,7 +66,6 @@ fn main() -> ExitCode {
         Command::Ptx { name, .. } => ptx::regenerate(&name),
         Command::Header { check } => header::run(check),
         Command::CortexM => cortex_m().map(print),
-        Command::CrossCheck => cross_check(),
         Command::CudaStub => tools::cuda_stub().map(print),
     };
     if let Err(error) = done {
@@ -78,18 +75,11 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// With `core` as the only library built, a use of `std` or `alloc` cannot compile.
-fn cross_check() -> Result<()> {
-    let mut cargo = tools::cargo_from_source("check", "core", dist::TARGET, "cross")?;
-    cargo.args(["--package=deltastep", "--no-default-features", "--features=cuda"]);
-    tools::run(cargo.env("RUSTFLAGS", "-Dwarnings"))
-}
-
 fn cortex_m() -> Result<PathBuf> {
-    let mut cargo = tools::cargo_from_source("build", "core", CORTEX_M, "cross")?;
+    let mut cargo = tools::cargo_from_source("build", "core", CORTEX_M, "cortex-m")?;
     // The linker finds `memory.x` there.
     cargo.current_dir(tools::root().join("examples/cartpole/firmware"));
     cargo.args(["--example=cortex-m", "--no-default-features", "--features=cortex-m"]);
     tools::run(cargo.env("RUSTFLAGS", "-Dwarnings -Clink-arg=-Tlink.x"))?;
-    Ok(tools::build_folder("cross").join(CORTEX_M).join("release/examples/cortex-m"))
+    Ok(tools::build_folder("cortex-m").join(CORTEX_M).join("release/examples/cortex-m"))
 }

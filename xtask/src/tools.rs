@@ -42,6 +42,15 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+/// Keeps the environment variables that start so from a command.
+pub fn remove_variables(command: &mut Command, prefixes: &[&str]) {
+    for (name, _) in env::vars_os() {
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+}
+
 /// A cargo command that builds these `libraries`, such as `core`, from source for `target`, whatever the
 /// caller's settings.
 pub fn cargo_from_source(
@@ -56,12 +65,8 @@ pub fn cargo_from_source(
     let path = [prefix.join("bin"), prefix.join(format!("lib/rustlib/{HOST}/bin"))];
 
     let mut cargo = Command::new(prefix.join("bin/cargo"));
-    for (name, _) in env::vars_os() {
-        let prefixes = ["RUST", "CARGO_BUILD_", "CARGO_ENCODED_", "CARGO_PROFILE_", "LD_LIBRARY_"];
-        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
+    let settings = ["RUST", "CARGO_BUILD_", "CARGO_ENCODED_", "CARGO_PROFILE_", "LD_LIBRARY_"];
+    remove_variables(&mut cargo, &settings);
     cargo
         .current_dir(root())
         .env("PATH", env::join_paths(path.into_iter().chain(env::split_paths(&inherited)))?)

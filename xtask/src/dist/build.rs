@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::tree::{Content, Tree};
 use crate::tools;
 
-pub const TARGET: &str = "aarch64-unknown-linux-gnu";
+const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 const PACKAGES: [&str; 3] = ["--locked", "--package=deltastep-cli", "--package=deltastep-capi"];
 
@@ -23,6 +23,8 @@ const CONDA_TARGET: &str = "aarch64-conda-linux-gnu";
 pub fn for_this_machine(is_debug: bool) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(tools::root()).args(["build", "--quiet"]);
+    // `cargo run` sets these for this program. Some build scripts watch them, and would run again.
+    tools::remove_variables(&mut cargo, &["CARGO_MANIFEST_", "CARGO_PKG_"]);
     // With every target, features are those of the tests, whose build then serves.
     let flags = if is_debug { ["--locked", "--workspace", "--all-targets"] } else { PACKAGES };
     tools::run(cargo.args(flags).args((!is_debug).then_some("--release")))?;

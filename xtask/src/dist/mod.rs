@@ -15,7 +15,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-pub use build::TARGET;
 use deb::Package;
 use model::Model;
 use sha2::{Digest, Sha256};
