@@ -15,3 +15,8 @@ deltastep() {
         cargo run --quiet --locked --manifest-path "$checkout/Cargo.toml" -- "$@"
     fi
 }
+
+# Likewise $XTASK_BIN, or else `cargo xtask`.
+xtask() {
+    if [[ -n ${XTASK_BIN:-} ]]; then "$XTASK_BIN" "$@"; else cargo xtask "$@"; fi
+}

@@ -7,9 +7,10 @@ set -euo pipefail
 
 gpu=${1:--1}
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+source tests/common.sh
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cargo xtask install --debug "$work/prefix"
+xtask install --debug "$work/prefix"
 export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib
 # The longest runs of vector instructions are too much for valgrind to translate at once.
 checker=(valgrind --quiet --error-exitcode=1 --leak-check=full --vex-guest-max-insns=20)

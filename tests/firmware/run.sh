@@ -38,7 +38,7 @@ linux=$(CUDA_VISIBLE_DEVICES=-1 "$examples/linux" "$work/dump" 200)
 echo "$linux"
 deltastep replay "$work/dump" --image examples/cartpole/cartpole.dstep --device cpu
 cortex_m=$(timeout 300 qemu-system-arm -machine mps2-an386 -display none -monitor none -serial none \
-    -semihosting-config enable=on,target=native -kernel "$(cargo xtask cortex-m)")
+    -semihosting-config enable=on,target=native -kernel "$(xtask cortex-m)")
 echo "$cortex_m"
 # A busy machine may miss a deadline, which on the CPU changes no force.
 [[ ${cortex_m/with * misses/} == "${linux/with * misses/}" ]] || fail "the two differ"
