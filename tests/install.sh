@@ -14,8 +14,11 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$work/target}")
 export CARGO_TARGET_DIR
-install=(cargo install --quiet --profile plain --config "profile.plain.inherits='release'"
-    --config profile.plain.opt-level=0 --config profile.plain.codegen-units=16)
+# The settings are those of the tests' dependencies, so that their builds serve here too.
+install=(cargo install --quiet --debug --config profile.dev.opt-level=0)
+for package in deltastep-gpu deltastep-pack deltastep-reference; do
+    install+=(--config "profile.dev.package.$package.opt-level=0")
+done
 
 # The same compiler as in the checkout, and none of its other files.
 cp "$checkout/rust-toolchain.toml" "$work"
