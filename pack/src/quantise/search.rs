@@ -32,9 +32,11 @@ pub(super) fn best_grid(weights: &[f32], importance: &[f32], top: f32, float: Fl
         if wins { newcomer } else { holder }
     };
     let (mut best, mut promising) = (better(min_max, up), up);
-    for first in INSETS.map(|inset| greatest - inset * step) {
-        for last in INSETS.map(|inset| least + inset * step) {
-            let tried = fit(first, last);
+    for high in INSETS {
+        for low in INSETS {
+            let is_down = high == 0.0 && low == 0.0;
+            let tried =
+                if is_down { down } else { fit(greatest - high * step, least + low * step) };
             best = better(best, tried);
             if tried.promise < promising.promise {
                 promising = tried;
