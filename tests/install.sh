@@ -6,7 +6,7 @@
 # Builds go to $CARGO_TARGET_DIR if that is set, and else to a folder that is removed at the end.
 set -euo pipefail
 
-checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 published=(deltastep-gpu deltastep-ptx deltastep-image deltastep deltastep-reference deltastep-check deltastep-pack
     deltastep-text deltastep-latency deltastep-cli)
 
