@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib import import_module
 
 from harness import worker
 from harness.errors import SetupError, describe
@@ -15,7 +16,10 @@ def run(options: Options) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     report = Report()
     try:
-        supervise(worker.measure, options, report)
+        if options.needs_gpu:
+            supervise(worker.measure, options, report)
+        if "cpu" in options.sections:  # Last, when nothing else competes for the cores.
+            import_module("harness.cpu").run(options, report)
     finally:
         report.print_tables()
         if options.out and report.tables:
@@ -29,7 +33,7 @@ def main() -> int:
     """Turns a missing package or file into one line and status 2."""
     try:
         return run(parse())
-    except (SetupError, OSError) as error:
+    except (SetupError, ModuleNotFoundError, OSError) as error:
         print(f"error: {describe(error)}", file=sys.stderr)
         return 2
 

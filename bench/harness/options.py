@@ -1,4 +1,4 @@
-"""The command line. Run as a module, it only checks the arguments and needs no other package."""
+"""The command line. Run as a module, it checks the arguments and prints what they need."""
 
 import argparse
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ SECTIONS = (
     "ops",
     "models",
     "resident",
+    "cpu",
 )
 CONTENDERS = ("ours", "floor", "sglang", "fla", "pytorch")
 
@@ -35,6 +36,11 @@ class Options:
     cache: Path
     out: Path | None
 
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether any section but the CPU's is wanted."""
+        return any(section != "cpu" for section in self.sections)
+
     def selects(self, section: str, row: str) -> bool:
         """Whether this row of this section is to be measured."""
         return section in self.sections and any(fnmatchcase(row, glob) for glob in self.rows)
@@ -44,7 +50,7 @@ def parse() -> Options:
     """Reads the process's arguments; exits with status 2 if they are wrong."""
     parser = argparse.ArgumentParser(
         prog="bench/run",
-        description="Times deltastep beside its peers on the first visible GPU.",
+        description="Times deltastep beside its peers on the first visible GPU, and on the CPU.",
         epilog="Exit status: 0 measured, whether or not the targets were met; 1 a contender "
         "failed or gave a wrong result; 2 bad arguments, or something is not installed.",
     )
@@ -54,7 +60,7 @@ def parse() -> Options:
         nargs="+",
         choices=SECTIONS,
         default=list(SECTIONS),
-        help="the tables to print (default: all)",
+        help="the tables to print (default: all); cpu alone needs no GPU",
     )
     add(
         "--rows",
@@ -137,4 +143,4 @@ def _new_file(text: str) -> Path:
 
 
 if __name__ == "__main__":
-    parse()
+    print("gpu" if parse().needs_gpu else "cpu")
