@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::device::Choice;
-use crate::{doctor, inspect, latency, pack, replay, run};
+use crate::{doctor, inspect, latency, pack, profile, replay, run};
 
 /// Packs, runs, times and replays models for deltastep. Without a command, runs `latency`.
 #[derive(Parser)]
@@ -32,6 +32,8 @@ struct Cli {
 pub enum Command {
     /// Check the results of the KDA step or of an image, then time it
     Latency(latency::Args),
+    /// Show each op's time, bytes, share of the memory's limit and wait at barriers
+    Profile(profile::Args),
     /// Verify an image, and print its layers and the memory that it needs
     Inspect(inspect::Args),
     /// Stream a language model's reply to a prompt, or step a model through token ids or a file

@@ -10,6 +10,9 @@ use crate::console;
 use crate::failure::Failure;
 use crate::pool::Pool;
 
+/// Far above any GPU; the device then holds the option to its own count.
+pub const MAX_SMS: usize = 4096;
+
 // Where the user wants the work done. A doc comment here would become the command's help text.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Choice {

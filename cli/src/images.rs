@@ -58,6 +58,11 @@ pub fn context() -> RangedU64ValueParser<usize> {
     one_to(deltastep_pack::Options::MAX_CONTEXT as usize)
 }
 
+/// Parses the tokens that a cache holds when a measurement starts.
+pub fn start_of_context() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(..=1 << 20)
+}
+
 /// `options` with caches of so many tokens, or else of the image's own size.
 pub fn with_context(options: ModelOptions, tokens: Option<usize>) -> ModelOptions {
     tokens.map_or(options, |tokens| options.with_context(tokens))

@@ -17,9 +17,11 @@ mod memory;
 mod pack;
 mod policy;
 mod pool;
+mod profile;
 mod replay;
 mod run;
 mod selftest;
+mod traffic;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
 fn run(choice: Choice, command: &Command) -> Result<(), Failure> {
     match command {
         Command::Latency(args) => latency::run(choice, args),
+        Command::Profile(args) => profile::run(choice, args),
         Command::Inspect(args) => inspect::run(choice, args),
         Command::Run(args) => run::run(choice, args),
         Command::Replay(args) => replay::run(choice, args),

@@ -51,9 +51,13 @@ impl Deadline {
 }
 
 #[cfg(feature = "cuda")]
-use crate::cuda::now_us;
+pub(crate) use crate::cuda::now_ns;
 
 #[cfg(not(feature = "cuda"))]
-const fn now_us() -> u64 {
+pub(crate) const fn now_ns() -> u64 {
     0
+}
+
+fn now_us() -> u64 {
+    now_ns() / 1_000
 }

@@ -9,10 +9,10 @@ use deltastep::{Capacity, Dtype};
 use deltastep_reference::delta::Config;
 
 use super::Options;
-use super::traffic::Traffic;
 use crate::delta::{Recipe, Workload};
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
+use crate::traffic::Traffic;
 use crate::{allocations, images, memory};
 
 /// Its state, of 16 MiB, is read and written in each step. That is beyond the cache of an Orin.

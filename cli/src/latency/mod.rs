@@ -12,7 +12,6 @@ mod page;
 mod plots;
 mod report;
 mod step;
-mod traffic;
 
 use deltastep_pack::OutputFile;
 pub use options::{Args, Options};

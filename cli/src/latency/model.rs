@@ -13,9 +13,9 @@ use serde_json::json;
 use super::Args;
 use super::measure::{Profiled, RECORDED_STEPS, configure, timed};
 use super::report::{Report, Work};
-use super::traffic::Traffic;
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
+use crate::traffic::Traffic;
 use crate::{console, images, memory};
 
 /// Enough for state and caches to be written and read back. The CPU may take seconds for each.

@@ -3,18 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
 use deltastep::{Capacity, DeltaShape, Program, Residence};
 use deltastep_latency::Test;
 
-use crate::device::one_to;
+use crate::device::{MAX_SMS, one_to};
+use crate::images;
 
 const MAX_STEPS: usize = 1_000_000_000;
 
-/// Far above any GPU; the device then holds the option to its own count.
-const MAX_SMS: usize = 4096;
-
-const MAX_CONTEXT: u64 = 1 << 20;
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The options of `latency`.
@@ -25,7 +21,7 @@ pub struct Args {
     pub(super) image: Option<PathBuf>,
 
     /// Tokens that are in the image's caches when the timed steps start [default: 0]
-    #[arg(long, value_name = "N", requires = "image", value_parser = RangedU64ValueParser::<usize>::new().range(..=MAX_CONTEXT))]
+    #[arg(long, value_name = "N", requires = "image", value_parser = images::start_of_context())]
     pub(super) context: Option<usize>,
 
     /// Do not run the image on the CPU first, to compare the bits

@@ -31,6 +31,11 @@ impl Embedding {
         Self { layout, passes: Count::new(layout.inputs.div_ceil(PASS)) }
     }
 
+    /// Rows in the table.
+    pub const fn rows(&self) -> u32 {
+        self.layout.outputs
+    }
+
     pub(super) const fn shared_len(&self) -> u32 {
         0
     }

@@ -5,6 +5,7 @@ mod embedding;
 pub mod experts;
 mod gating;
 pub mod linear;
+mod read;
 pub mod recurrent;
 mod registry;
 pub mod rows;
@@ -14,6 +15,7 @@ mod transfer;
 
 pub use embedding::Embedding;
 pub use gating::Gating;
+pub use read::Read;
 pub use registry::{Entry, Image, Solo, SoloParams};
 pub use transfer::Transfer;
 
@@ -22,6 +24,7 @@ registry::ops! {
     inner {
         Transfer(Transfer),
         Step(crate::delta::Step),
+        Read(Read),
     }
 
     // These run in the program kernel, and as the entry point that is named.

@@ -7,6 +7,7 @@ use core::cell::Cell;
 use core::mem::offset_of;
 
 use super::barrier::Barrier;
+use super::clocks::{Note, note};
 use super::ticket::Ticket;
 use super::window::{Ready, Window};
 use super::{ARRIVING_WARP, Call, MAX_STAGE_OPS, Params, WAITING_WARP};
@@ -96,6 +97,7 @@ impl<'b> Desk<'b> {
                 if !barrier.wait(number, ticket.is_last(), params.patience) {
                     self.memory.set(FLAGS + ticket.turn(), 1.0);
                 }
+                note(self.block, self, ticket, Note::Started);
             }
         }
     }

@@ -11,8 +11,10 @@
 //! - `walk` leads from one op to the next, with a `ticket` for where it is.
 //! - `desk` holds what ops need from the launch, and a `window` each stage's instructions.
 //! - `barrier` makes blocks wait for each other, and `vigil` a resident kernel for the host.
+//! - `clocks` notes the time around each op, if the host asks for that.
 
 mod barrier;
+mod clocks;
 mod desk;
 mod instruction;
 mod ticket;
@@ -22,6 +24,7 @@ mod window;
 
 use core::mem::offset_of;
 
+pub use clocks::{MAX_NOTED_BLOCKS, Note};
 pub(crate) use desk::{Gate, enter};
 pub use instruction::{Head, Instruction, MAX_STAGE_OPS, Operand, Portion};
 pub(crate) use ticket::Ticket;
@@ -52,6 +55,8 @@ pub struct Params {
     pub instructions: Span<Instruction>,
     /// The barrier's word, which is zero between launches.
     pub barrier: Span<u64>,
+    /// Empty, or `[instructions, MAX_NOTED_BLOCKS, Note::COUNT]`.
+    pub clocks: Span<u64>,
     /// The blocks among which the ops' tasks are shared.
     pub team: Team,
     /// The stage of the first instruction.

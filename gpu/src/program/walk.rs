@@ -2,6 +2,7 @@
 //! task, and in a resident kernel from one step to the next.
 
 use super::barrier::Barrier;
+use super::clocks::{Note, note, note_entry};
 use super::desk::Desk;
 use super::{ARRIVING_WARP, Ticket, WAITING_WARP};
 use crate::op::MAX_WARPS;
@@ -21,7 +22,9 @@ pub(super) fn first_instruction(block: &Block) -> u32 {
 /// Gives the ticket of the block's next op, or one without any if the block is to return.
 #[inline(always)]
 pub(super) fn advance(block: &Block, ticket: u32, _: u32) -> u32 {
-    let (desk, mut ticket) = (Desk::new(block), Ticket(ticket).next());
+    let desk = Desk::new(block);
+    note(block, desk, Ticket(ticket), Note::Ended);
+    let mut ticket = Ticket(ticket).next();
     let turn = loop {
         // Even a block without a task must not arrive at a barrier before the last one has opened.
         // And shared memory is rewritten only after all warps have read it.
@@ -51,6 +54,7 @@ pub(super) fn advance(block: &Block, ticket: u32, _: u32) -> u32 {
             break turn;
         }
     };
+    note_entry(block, desk, ticket);
     ticket.with_kind(desk.window(turn).instruction(ticket.index()).head.settings.kind()).0
 }
 

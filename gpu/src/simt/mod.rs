@@ -51,6 +51,9 @@ pub(crate) const PASS: u32 = 4 * WARP;
 /// The most floats in one `Shared::start_copy`.
 const MAX_COPY: u32 = 2048;
 
+/// The most bytes in one `Span::sum_words`: 64 registers of each lane.
+pub(crate) const MAX_SUMMED_BYTES: u32 = 8 << 10;
+
 /// Where each pass over `len` floats starts.
 #[inline(always)]
 pub(crate) fn passes(len: u32) -> impl Iterator<Item = u32> {

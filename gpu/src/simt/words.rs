@@ -1,6 +1,6 @@
 //! Accesses to words that are not plain floats: packed weights, and indices.
 
-use super::{Dtype, F32, Shared, Span, U32, WARP, lane, routine, target};
+use super::{Dtype, F32, MAX_SUMMED_BYTES, Shared, Span, U32, WARP, lane, routine, target};
 
 impl Span<u8> {
     /// For each lane, the `N` words at `start` plus its `offset`, in bytes. `N` is 2 or 4. The
@@ -13,6 +13,15 @@ impl Span<u8> {
             // SAFETY: the words are inside the view.
             unsafe { target::stream_words(self.address() + u64::from(start), offset) }
         })
+    }
+
+    /// Reads every word as quickly as the device can, and adds each to the sum of some lane. The view
+    /// is a multiple of 16 bytes.
+    #[inline(always)]
+    pub(crate) fn sum_words(self) -> U32 {
+        target::check_bounds(0, self.bytes(), MAX_SUMMED_BYTES.into());
+        // SAFETY: the view has this length.
+        unsafe { target::sum_words(self.address(), self.len() / 16) }
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) use gpu::Gpu;
 pub use info::GpuInfo;
 pub use interop::{DeviceTensor, DeviceTensorMut, Stream};
 pub(crate) use kernel::GpuLauncher;
-pub(crate) use os::now_us;
+pub(crate) use os::now_ns;
 pub(crate) use resident::Standing;
 pub(crate) use session::Session;
 pub use session::StepProfile;

@@ -63,12 +63,12 @@ impl Drop for Pages {
 }
 
 /// The monotonic clock, which Linux answers without a system call.
-pub fn now_us() -> u64 {
+pub fn now_ns() -> u64 {
     let mut time = core::mem::MaybeUninit::<libc::timespec>::zeroed();
     // SAFETY: the call writes one `timespec`, and zeros are a valid one.
     let time = unsafe {
         libc::clock_gettime(libc::CLOCK_MONOTONIC, time.as_mut_ptr());
         time.assume_init()
     };
-    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1_000
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

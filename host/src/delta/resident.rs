@@ -59,6 +59,7 @@ pub(super) unsafe fn launch(
     let params = Params {
         instructions: plan.extra.span(launcher.addresses.memory),
         barrier: Span::EMPTY,
+        clocks: Span::EMPTY,
         team: Team { first: 0, count: blocks },
         first_stage: 0,
         patience: 0,

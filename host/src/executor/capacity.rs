@@ -13,6 +13,7 @@ pub struct Capacity {
     pub(crate) tokens: usize,
     pub(crate) threads: usize,
     pub(crate) records: bool,
+    pub(crate) profiles: bool,
 }
 
 impl Capacity {
@@ -34,7 +35,7 @@ impl Capacity {
     /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
     /// `batch` is at most `slots`.
     pub const fn new(slots: usize, batch: usize) -> Self {
-        Self { slots, batch, tokens: 1, threads: 1, records: false }
+        Self { slots, batch, tokens: 1, threads: 1, records: false, profiles: false }
     }
 
     /// Lets one call of a [`Program`](crate::Program) take up to this many tokens of each sequence.
@@ -57,6 +58,12 @@ impl Capacity {
     #[must_use]
     pub const fn with_recorder(self) -> Self {
         Self { records: true, ..self }
+    }
+
+    /// Makes room for the [profiler](crate::Program::set_profiling) of a program: 8 KiB for each op.
+    #[must_use]
+    pub const fn with_profiler(self) -> Self {
+        Self { profiles: true, ..self }
     }
 
     /// With the recorder's, which is the last and has one bank.

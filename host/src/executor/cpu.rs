@@ -5,6 +5,7 @@ use deltastep_gpu::simt::{CpuLaunch, Kernel, run_on_cpu};
 use super::plan::{ALIGN, Plan, Region};
 use super::threads::Team;
 use super::{Addresses, Grid};
+use crate::deadline::now_ns;
 use crate::{Memory, Threads, bytes};
 
 /// Blocks for each thread. With a few, each takes several jobs through its pipeline, as on a
@@ -80,8 +81,7 @@ pub(super) unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
     Grid { blocks, warps, shared_bytes, .. }: Grid,
     params: *const (),
 ) {
-    // No kernel is resident here, so none looks at the clock.
-    let launch = CpuLaunch { blocks, warps, shared_bytes, seed: cpu.seed, now_ns: || 0 };
+    let launch = CpuLaunch { blocks, warps, shared_bytes, seed: cpu.seed, now_ns };
     // SAFETY: the caller's contract. The plan's pieces are aligned, and borrowed exclusively.
     unsafe { run_on_cpu(&*kernel.cast::<K>(), &*params.cast(), launch, &mut cpu.team) };
 }

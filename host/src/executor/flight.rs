@@ -11,9 +11,9 @@ type Slots = heapless::Vec<u16, { Capacity::MAX_BATCH }>;
 #[derive(Default)]
 pub(crate) struct Flight {
     /// Counts the steps through the mailbox.
-    pub(super) sequence: u64,
+    pub sequence: u64,
     pub slots: Slots,
-    pub(super) tokens: usize,
+    pub tokens: usize,
     /// All that its launch and its places follow from, beside the slots.
     pub form: u32,
     pub places: Places,

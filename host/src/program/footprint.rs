@@ -2,12 +2,12 @@
 
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::Variant;
-use deltastep_gpu::ops::Settings;
+use deltastep_gpu::ops::{Read, Settings};
 use deltastep_gpu::program::{self as kernel, Instruction};
 use deltastep_gpu::simt::workspace_bytes;
 
 use super::node::{Access, Content, Node, Role, Rows, is_written};
-use super::{Builder, Fault};
+use super::{Builder, Fault, profile};
 use crate::executor::{ALIGN, Needs, Plan, Region};
 use crate::recording::Sizes;
 use crate::state::snapshot::{HEADER_BYTES, SECTION_BYTES};
@@ -18,8 +18,10 @@ use crate::{Error, Footprint, Memory, Origin};
 pub(super) struct ProgramPlan {
     pub plan: Plan,
     pub barrier: Region,
-    /// The transfer of the inputs, and then one for each op.
+    /// The transfer of the inputs, and then one for each op. With a profiler, a last one only reads.
     pub instructions: Region,
+    /// A profiler's notes on each of those.
+    pub clocks: Region,
     /// Where the transfer puts the inputs.
     pub inbox: Region,
     /// The most floats of shared memory that an op needs.
@@ -109,8 +111,12 @@ impl Builder<'_> {
         }
 
         let barrier = Region::first(8);
-        let instructions = barrier.then((self.ops as u64 + 1) * size_of::<Instruction>() as u64);
-        let inbox = instructions.then(if self.ops > 1 { input_bytes } else { 0 });
+        let (profiles, count) = (self.capacity.profiles as u64, self.ops as u64 + 1);
+        let instructions = barrier.then((count + profiles) * size_of::<Instruction>() as u64);
+        let clocks = instructions.then(profiles * (count + 1) * profile::INSTRUCTION_BYTES);
+        let inbox = clocks.then(if self.ops > 1 { input_bytes } else { 0 });
+        shared_len =
+            max(shared_len, profiles * Settings::Read(Read { bytes: 0 }).shared_len() as u64);
         let shared_bytes = 4 * (kernel::Program::SHARED_LEN + shared_len as u32);
         let needs = Needs {
             weights_bytes: self.weights.end(),
@@ -130,6 +136,7 @@ impl Builder<'_> {
             plan,
             barrier: plan.extra.part(barrier.offset, barrier.bytes),
             instructions: plan.extra.part(instructions.offset, instructions.bytes),
+            clocks: plan.extra.part(clocks.offset, clocks.bytes),
             inbox: plan.extra.part(inbox.offset, inbox.bytes),
             shared_len: shared_len as u32,
         })

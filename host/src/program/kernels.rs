@@ -3,15 +3,15 @@
 use deltastep_gpu::op::{MAX_WARPS, Share};
 use deltastep_gpu::ops::{ENTRIES, Image, Settings, Solo, SoloParams};
 use deltastep_gpu::program::{self as kernel, BASES, Instruction, Team, Vigil};
-use deltastep_gpu::simt::Tensor;
+use deltastep_gpu::simt::{Span, Tensor};
 
 use super::cuts::{Cut, cuts};
 use super::footprint::ProgramPlan;
-use super::link;
 use super::node::{Node, Op};
+use super::{link, profile};
 use crate::Error;
 use crate::delta::StepKernels;
-use crate::executor::{EntryPoint, Executor, Function, Grid, Launcher, Start};
+use crate::executor::{EntryPoint, Executor, Function, Grid, Launcher, Region, Start};
 
 /// A look at the barrier takes about half a microsecond, so this is several seconds.
 const DEFAULT_PATIENCE: u32 = 1 << 24;
@@ -34,6 +34,7 @@ pub(super) struct Kernels {
     is_one_launch: bool,
     pub patience: u32,
     pub limit_bytes: Option<u64>,
+    pub profiles: bool,
 }
 
 /// What the launches of a step work on.
@@ -85,6 +86,7 @@ impl Kernels {
             is_one_launch,
             patience: DEFAULT_PATIENCE,
             limit_bytes: None,
+            profiles: false,
         };
         if walks {
             kernels.load_program(executor, plan)?;
@@ -107,7 +109,12 @@ impl Kernels {
 
     /// Whether a step from the mailbox would run all ops in the program kernel.
     pub fn walks(&self, launcher: &Launcher) -> bool {
-        self.is_one_launch || self.limit_bytes.is_some() || launcher.resident().is_some()
+        let must = self.limit_bytes.is_some() || self.profiles || launcher.resident().is_some();
+        self.is_one_launch || must
+    }
+
+    fn is_profiled(&self, launcher: &Launcher) -> bool {
+        self.profiles && launcher.uses_mailbox()
     }
 
     /// Launches a step, and gives the number of blocks in its last launch.
@@ -117,17 +124,19 @@ impl Kernels {
     /// These are the kernels of `work`, whose bases hold the launcher's rows and stay valid until the
     /// step has run.
     pub unsafe fn launch(&self, launcher: &mut Launcher, work: &Work) -> Result<u32, Error> {
-        let count = work.plan.instructions.bytes as usize / size_of::<Instruction>();
+        let (is_profiled, plan) = (self.is_profiled(launcher), &work.plan.plan);
+        let unused = usize::from(plan.capacity.profiles && !is_profiled);
+        let count = work.plan.instructions.bytes as usize / size_of::<Instruction>() - unused;
         let (first, mut blocks) = (u32::from(!work.transfers), 0);
         // SAFETY: the caller's contract, and the builder has checked each op against the plan.
         unsafe {
-            if let Some(limit_bytes) = self.limit_bytes {
+            if let Some(limit_bytes) = self.limit_bytes.or(self.profiles.then_some(u64::MAX)) {
                 let transfer = work.transfers.then_some((1, work.plan.inbox.bytes));
                 let stages = link::stages(work.nodes)
                     .map(|stage| stage.fold((0, 0), |(n, sum), op| (n + 1, sum + op.cost)));
-                for cut in
-                    cuts(transfer.into_iter().chain(stages), first, limit_bytes, self.cooperates)
-                {
+                let stages =
+                    transfer.into_iter().chain(stages).chain(is_profiled.then_some((1, 0)));
+                for cut in cuts(stages, first, limit_bytes, self.cooperates) {
                     launcher.batch.commits =
                         cut.instructions.end == count && cut.part + 1 == cut.parts;
                     blocks = self.walk(launcher, work, cut)?;
@@ -207,12 +216,12 @@ impl Kernels {
             (work.plan, launcher.addresses.memory, size_of::<Instruction>() as u64);
         let (run, blocks) =
             (cut.instructions, self.useful_blocks.min(launcher.max_blocks(&self.program)));
+        let of_run = |all: Region, size| all.part(run.start as u64 * size, run.len() as u64 * size);
+        let clocks = of_run(plan.clocks, profile::INSTRUCTION_BYTES).span(memory);
         let params = kernel::Params {
-            instructions: plan
-                .instructions
-                .part(run.start as u64 * size, run.len() as u64 * size)
-                .span(memory),
+            instructions: of_run(plan.instructions, size).span(memory),
             barrier: plan.barrier.span(memory),
+            clocks: if self.is_profiled(launcher) { clocks } else { Span::EMPTY },
             team: Team { first: cut.part * blocks, count: cut.parts * blocks },
             first_stage: cut.first_stage,
             patience: self.patience,

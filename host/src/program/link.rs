@@ -1,13 +1,15 @@
 //! From a builder's nodes to the kernel's instructions.
 
 use deltastep_gpu::op::MAX_OPERANDS;
-use deltastep_gpu::ops::{Settings, Transfer};
+use deltastep_gpu::ops::{Read, Settings, Transfer};
 use deltastep_gpu::program::{Head, Instruction, Operand, Portion};
 use deltastep_gpu::simt;
 
 use super::footprint::ProgramPlan;
 use super::node::{Access, Content, Node, Op, Role};
+use super::ports::Extent;
 use crate::executor::{Plan, Region};
+use crate::{CacheShape, Capacity};
 
 /// The base of the program's own device memory.
 pub(super) const MEMORY: usize = 0;
@@ -37,23 +39,20 @@ pub(super) fn stages(
     })
 }
 
-/// The whole list: the transfer of the inputs as stage 0, and then the ops.
+/// The whole list: the transfer of the inputs as stage 0, the ops, and a profiler's read.
 pub(super) fn instructions<'n>(
     nodes: &'n [Node],
     plan: &'n ProgramPlan,
 ) -> impl Iterator<Item = Instruction> + Clone + 'n {
-    let mut transfer = Instruction {
-        head: Head {
-            portion: Portion { from: 0.0, to: 1.0, index: 0, count: 1 },
-            stage: 0,
-            settings: Settings::Transfer(Transfer { max_len: (plan.inbox.bytes / 4) as u32 }),
-        },
-        operands: [Operand::ABSENT; MAX_OPERANDS],
-    };
+    let max_len = (plan.inbox.bytes / 4) as u32;
+    let mut transfer = alone(0, Settings::Transfer(Transfer { max_len }));
     transfer.operands[0] = Operand { base: MAILBOX as u8, bytes: u64::MAX, ..Operand::ABSENT };
     transfer.operands[1] = in_memory(plan.inbox, 0);
 
     let plan = &plan.plan;
+    let mut read = alone(limit_stage(nodes), Settings::Read(Read { bytes: limit_bytes(plan) }));
+    read.operands[0] = in_memory(plan.weights, 0);
+
     let all = stages(nodes).flat_map(move |stage| {
         let costs = stage.clone().map(|op| op.cost);
         let (count, total) = (stage.clone().count() as u32, costs.clone().sum::<u64>());
@@ -67,7 +66,26 @@ pub(super) fn instructions<'n>(
             operands: operands(nodes, plan, op),
         })
     });
-    core::iter::once(transfer).chain(all)
+    core::iter::once(transfer).chain(all).chain(plan.capacity.profiles.then_some(read))
+}
+
+/// The stage of a profiler's read.
+pub(super) fn limit_stage(nodes: &[Node]) -> u32 {
+    stages(nodes).count() as u32 + 1
+}
+
+/// What it reads: far more than any cache holds, if there are so many weights.
+pub(super) fn limit_bytes(plan: &Plan) -> u32 {
+    plan.weights.bytes.min(1 << 30) as u32 / 16 * 16
+}
+
+/// An op that has a stage to itself, and no operands yet.
+fn alone(stage: u32, settings: Settings) -> Instruction {
+    let portion = Portion { from: 0.0, to: 1.0, index: 0, count: 1 };
+    Instruction {
+        head: Head { portion, stage, settings },
+        operands: [Operand::ABSENT; MAX_OPERANDS],
+    }
 }
 
 pub(super) fn operands(nodes: &[Node], plan: &Plan, op: &Op) -> [Operand; MAX_OPERANDS] {
@@ -114,23 +132,42 @@ pub(super) fn weigh(nodes: &mut [Node], plan: &Plan) {
     }
 }
 
+/// At full capacity, with caches that are half full.
 fn cost(nodes: &[Node], plan: &Plan, op: &Op) -> u64 {
+    let Capacity { batch: sequences, tokens, .. } = plan.capacity;
     let rows = plan.capacity.rows() as u64;
-    let routes = if let Settings::Linear(linear) = op.settings { linear.routes.get() } else { 1 };
-    let attends = matches!(op.settings, Settings::Attention(attention) if attention.attends);
+    let positions = |shape: &CacheShape| rows * shape.capacity() as u64 / 2;
+    let is_buffer = |it: &&Access| matches!(nodes[it.node as usize].content, Content::Buffer(_));
+    let columns = op.operands.iter().flatten().filter(is_buffer).map(|it| it.end - it.start);
+    let buffer_bytes = 4 * rows * columns.map(u64::from).sum::<u64>();
+    START_BYTES + buffer_bytes + needed_bytes(nodes, op, Extent { sequences, tokens }, positions)
+}
+
+/// The weights, state and cache entries that an op must move. `positions` gives those of a cache that
+/// all rows attend to.
+pub(super) fn needed_bytes(
+    nodes: &[Node],
+    op: &Op,
+    Extent { sequences, tokens }: Extent,
+    positions: impl Fn(&CacheShape) -> u64,
+) -> u64 {
+    let rows = (sequences * tokens) as u64;
     let bytes = op.operands.iter().flatten().map(|access| {
         let Node { region, content, .. } = &nodes[access.node as usize];
-        match *content {
-            Content::Weights { parts, .. } => {
-                region.bytes / u64::from(parts) * u64::from(parts).min(rows * u64::from(routes))
+        let some_of =
+            |parts: u32, used: u64| region.bytes / u64::from(parts) * used.min(parts.into());
+        match (content, &op.settings) {
+            (Content::Weights { .. }, Settings::Embedding(table)) => some_of(table.rows(), rows),
+            (Content::Weights { parts, .. }, Settings::Linear(linear)) => {
+                some_of(*parts, rows * u64::from(linear.routes.get()))
             }
-            Content::State { .. } => 2 * region.bytes * plan.capacity.batch as u64,
-            // On average it is half full.
-            Content::Cache(_) if attends => {
-                region.bytes / plan.capacity.all_slots() as u64 / 2 * rows
+            (Content::Weights { .. }, _) => region.bytes,
+            (Content::State { .. }, _) => 2 * region.bytes * sequences as u64,
+            (Content::Cache(shape), Settings::Attention(attention)) if attention.attends => {
+                shape.slot_bytes() / shape.capacity() as u64 * positions(shape)
             }
-            _ => 4 * rows * u64::from(access.end - access.start),
+            _ => 0,
         }
     });
-    START_BYTES + bytes.sum::<u64>()
+    bytes.sum()
 }

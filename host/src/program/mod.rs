@@ -4,6 +4,7 @@
 //! - `footprint` shares out the scratch memory, and sizes everything.
 //! - `weights` loads what the program was declared with, and `link` makes its instructions.
 //! - `kernels` launches them, whole or in `cuts`, over the `ports` of the `calls`.
+//! - `profile` reads what their clocks have noted.
 
 mod builder;
 mod cache;
@@ -21,6 +22,7 @@ mod link;
 mod node;
 mod ops;
 mod ports;
+mod profile;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,7 @@ pub use fault::Fault;
 pub use handles::{Buffer, Cache, Indices, Matrix, State, StepWeights, Taps, Vector};
 pub use node::Node;
 pub use ops::*;
+pub use profile::{BlockTimes, OpProfile};
 pub use weights::{Format, GateUp, Loader, MatrixData, MatrixShape};
 
 use crate::arena::Kept;
@@ -146,7 +149,7 @@ impl<'a> Program<'a> {
     /// # Errors
     ///
     /// [`Error::Shape`] below [`Self::MIN_LAUNCH_BYTES`], or [`Error::Unsupported`] in the resident
-    /// mode or with a backward op.
+    /// mode, with the profiler on or with a backward op.
     pub fn set_launch_limit(&mut self, limit: Option<u64>) -> Result<(), Error> {
         const WHAT: &str = "a limit on launches";
         if let Some(bytes) = limit {
@@ -154,6 +157,8 @@ impl<'a> Program<'a> {
             Error::check_range("the limit on a launch's bytes", saturate(bytes), min, usize::MAX)?;
             if self.executor.is_resident() {
                 return Err(Error::Unsupported { what: WHAT, why: "the program is resident" });
+            } else if self.kernels.profiles {
+                return Err(Error::Unsupported { what: WHAT, why: "the profiler is on" });
             }
             self.kernels.program_for(WHAT, &self.executor, &self.plan)?;
         }

@@ -118,7 +118,7 @@ impl Call {
             Self::Program(it) => [
                 rows(&it.bases),
                 words(&it.batch),
-                vec![extent(it.instructions), extent(it.barrier)],
+                vec![extent(it.instructions), extent(it.barrier), extent(it.clocks)],
                 [it.vigil.doorbell, it.vigil.farewell, it.vigil.words].map(extent).to_vec(),
             ]
             .concat(),

@@ -265,6 +265,18 @@ pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset:
 }
 
 #[inline(always)]
+pub(in crate::simt) unsafe fn sum_words(address: u64, quads: u32) -> U32 {
+    routine!({
+        let start = pointer::<[u32; 4]>(address).cast::<u32>();
+        // SAFETY: the caller's contract.
+        let words = unsafe { core::slice::from_raw_parts(start, 4 * quads as usize) };
+        let mut sums = U32::splat(0);
+        sums.0[0] = words.iter().fold(0, |sum, &word| word.wrapping_add(sum));
+        sums
+    })
+}
+
+#[inline(always)]
 pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u64, step: u32) -> [U32; N] {
     let mut words = [U32::splat(0); N];
     for quarter in 0..4 {

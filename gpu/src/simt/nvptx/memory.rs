@@ -7,7 +7,7 @@ use core::arch::{asm, nvptx};
 
 use super::{ALL_LANES, COPIES_IN_BACKGROUND, of_first_lane, this_lane, warp_barrier};
 use crate::simt::lanes::{Lanes, U32};
-use crate::simt::{F32, MAX_COPY, Mask, PASS, Quad, WARP};
+use crate::simt::{F32, MAX_COPY, MAX_SUMMED_BYTES, Mask, PASS, Quad, WARP};
 
 pub(in crate::simt) type SharedAddress = u32;
 
@@ -356,6 +356,22 @@ macro_rules! load_words {
 #[inline(always)]
 pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset: U32) -> [U32; N] {
     load_words!("ld.global.cs", reg64 address + u64::from(offset.0[0]), N)
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn sum_words(address: u64, quads: u32) -> U32 {
+    const ROUNDS: usize = (MAX_SUMMED_BYTES / (4 * PASS)) as usize;
+    let mut held = [Quad::default(); ROUNDS];
+    for round in 0..ROUNDS {
+        let from = own(address, 16) + u64::from(4 * PASS) * round as u64;
+        held[round] =
+            load_quad!("ld.global.cs", reg64 from, this_lane() + WARP * (round as u32) < quads);
+    }
+    let mut sum = U32::splat(0);
+    for i in 0..4 * ROUNDS {
+        sum = sum + held[i / 4].0[i % 4].to_bits();
+    }
+    sum
 }
 
 #[inline(always)]
