@@ -18,7 +18,8 @@ SECTIONS = (
     "resident",
     "cpu",
 )
-CONTENDERS = ("ours", "floor", "sglang", "fla", "pytorch")
+CONTENDERS = ("ours", "floor", "sglang", "fla", "pytorch", "ncu")
+_SMS, _MAX_ARCHITECTURES = 8, [87, 0]
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,19 @@ class Options:
     row_limit_s: int
     cache: Path
     out: Path | None
+    page: bool
+    render: list[Path] | None
 
     @property
     def needs_gpu(self) -> bool:
         """Whether any section but the CPU's is wanted."""
         return any(section != "cpu" for section in self.sections)
+
+    @property
+    def suits_page(self) -> bool:
+        """Whether the rows and columns are those that the page describes."""
+        is_usual = self.sms == _SMS and self.max_architectures == _MAX_ARCHITECTURES
+        return is_usual and len(self.libraries) <= 1
 
     def selects(self, section: str, row: str) -> bool:
         """Whether this row of this section is to be measured."""
@@ -74,7 +83,7 @@ def parse() -> Options:
         nargs="+",
         choices=CONTENDERS,
         default=list(CONTENDERS),
-        help="the columns to measure (default: all)",
+        help="the columns to measure; ncu counts instructions (default: all)",
     )
     add(
         "--library",
@@ -89,7 +98,7 @@ def parse() -> Options:
         "--max-architectures",
         nargs="+",
         type=_architecture,
-        default=[87, 0],
+        default=_MAX_ARCHITECTURES,
         metavar="N",
         help="time our newest kernels up to each sm_N, or up to 'any'; programs take only "
         "the first (default: 87 any)",
@@ -97,7 +106,7 @@ def parse() -> Options:
     add(
         "--sms",
         type=_count,
-        default=8,
+        default=_SMS,
         metavar="N",
         help="SMs for the tables of rates (default: 8)",
     )
@@ -117,7 +126,19 @@ def parse() -> Options:
         help="keeps what nvcc and Triton compile (default: target/bench/cache)",
     )
     add("--out", type=_new_file, metavar="PATH", help="write every figure to this JSON file")
-    return Options(**vars(parser.parse_args()))
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--page", action="store_true", help="put what is measured into docs/performance.md")
+    add(
+        "--render",
+        nargs="*",
+        type=_file,
+        metavar="PATH",
+        help="measure nothing: write that page again, with the rows of any files from --out",
+    )
+    options = Options(**vars(parser.parse_args()))
+    if options.page and not options.suits_page:
+        parser.error("--page needs one library, and the default --sms and --max-architectures")
+    return options
 
 
 def _count(text: str) -> int:
@@ -143,4 +164,5 @@ def _new_file(text: str) -> Path:
 
 
 if __name__ == "__main__":
-    print("gpu" if parse().needs_gpu else "cpu")
+    parsed = parse()
+    print("nothing" if parsed.render is not None else "gpu" if parsed.needs_gpu else "cpu")

@@ -5,18 +5,19 @@ set, mapped files and pinned pages included, as another thread sees it every mil
 device's part is the fall in the driver's free memory, so nothing else may allocate meanwhile.
 """
 
-import ctypes
 import json
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_char_p, c_size_t, c_void_p
+from ctypes import byref, c_size_t
 from pathlib import Path
 
 from harness import driver
+from harness.decoder import Decoder
 from harness.errors import CheckError, describe
+from harness.library import Library
 
 _INTERVAL_S = 0.001
 
@@ -49,27 +50,14 @@ def _free_device_bytes() -> int:
     return free.value
 
 
-def _decode(library: str, max_architecture: int, image: str, tokens: int) -> None:
+def _decode(path: str, max_architecture: int, image: str, tokens: int) -> None:
     """Leaves the model loaded."""
-    shim = ctypes.CDLL(library)
-
-    def call(name: str, *arguments: object) -> None:
-        function = getattr(shim, f"bench_{name}")
-        function.restype = c_char_p
-        if error := function(*arguments):
-            raise CheckError(error.decode())
-
-    device, decoder = c_void_p(), c_void_p()
-    call("device_open", max_architecture, None, byref(device))
-    call("decoder_new", device, os.fsencode(image), byref(decoder))
-    call("decoder_restart", decoder, c_size_t(tokens))
+    library = Library(Path(path))
+    Decoder(library, library.open_gpu(max_architecture), Path(image), tokens).decode(tokens)
 
 
 def _main(library: str, max_architecture: str, image: str, tokens: str) -> None:
-    context = c_void_p()
-    driver.call("cuInit", 0)
-    driver.call("cuDevicePrimaryCtxRetain", byref(context), 0)
-    driver.call("cuCtxPushCurrent_v2", context)
+    driver.enter_primary_context()
     free_bytes, empty_bytes = _free_device_bytes(), _resident_bytes()
     peak_bytes = empty_bytes
     with ThreadPoolExecutor(1) as pool:

@@ -1,11 +1,12 @@
-"""Short tables for people on standard output, and every figure as JSON."""
+"""Short tables for people on standard output, and every figure as plain data."""
 
-import json
 import os
+import platform
+import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from harness.errors import printable
@@ -109,24 +110,31 @@ class Report:
             print(f"\n{table.title}")
             _print_rows(rows)
 
-    def write_json(self, path: Path) -> None:
-        """Writes the whole report, or leaves the old file as it was."""
-        sections: dict[str, dict[str, object]] = {table.section: {} for table in self.tables}
-        for table, rows in self.tables.items():
-            for row in rows:
-                sections[table.section][row.name] = {
-                    "target": row.target or None,
-                    "note": row.note,
-                    **row.figures,
-                    "contenders": {
-                        name: {"met": cell.met, "error": cell.error, **cell.figures}
-                        for name, cell in row.cells.items()
-                    },
-                }
-        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-        text = json.dumps({"machine": self.machine, "sections": sections}, indent=1)
-        partial.write_text(text + "\n")
-        partial.replace(path)
+    def records(self) -> list[dict[str, object]]:
+        """Every row, with its place and its machine."""
+        cpu = {"processor": _processor(), "cores": len(os.sched_getaffinity(0))}
+        return [
+            {
+                "section": table.section,
+                "table": table.title,
+                "machine": cpu if table.section == "cpu" else {**self.machine, **cpu},
+                **asdict(row),
+            }
+            for table, rows in self.tables.items()
+            for row in rows
+        ]
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Writes a file, or leaves the old one as it was."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def _processor() -> str:
+    named = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine()
 
 
 def _progress(message: str) -> None:

@@ -13,7 +13,7 @@ from harness.options import Options
 from harness.report import Row, Table
 from harness.supervisor import Channel
 
-_PACKAGES = ("torch", "triton", "fla-core", "sglang", "apache-tvm-ffi")
+_PACKAGES = ("torch", "triton", "fla-core", "transformers", "sglang", "apache-tvm-ffi")
 _CONFINED = {"sms", "linear", "layers", "models"}
 _OF_PROGRAMS = {"linear", "layers", "ops", "models"}
 
@@ -25,13 +25,16 @@ class Session:
         if not torch.cuda.is_available():
             raise SetupError("torch finds no CUDA GPU")
         self.options, self._channel = options, channel
+        self.scratch = channel.scratch
         self._card = card = torch.cuda.get_device_properties(0)
         self.architecture: int = 10 * card.major + card.minor
-        if _CONFINED.intersection(options.sections) and options.sms > card.multi_processor_count:
-            raise SetupError(f"--sms is {options.sms}; the card has {card.multi_processor_count}")
+        self.sm_count: int = card.multi_processor_count
+        if _CONFINED.intersection(options.sections) and options.sms > self.sm_count:
+            raise SetupError(f"--sms is {options.sms}; the card has {self.sm_count}")
 
         builds = {"timing": timing.build, "floor": floor.build, "reader": reader.build}
-        if "sglang" in options.contenders and self.architecture >= sglang.MIN_ARCHITECTURE:
+        meets_sglang = "sglang" in options.contenders and "step" in options.sections
+        if meets_sglang and self.architecture >= sglang.MIN_ARCHITECTURE:
             builds["sglang"] = sglang.build
         pool = ThreadPoolExecutor()
         self._builds = {
@@ -50,9 +53,13 @@ class Session:
         self.program_columns: list[ours.Column] = []
         """Ours for programs, under the first limit on the architecture."""
         if "ours" in options.contenders:
-            if not _OF_PROGRAMS.issuperset(options.sections):
+            if set(options.sections) - _OF_PROGRAMS - {"cpu"}:
                 self.columns = ours.columns(libraries, limits)
             self.program_columns = ours.open_devices(libraries, limits[0])
+
+    def wants(self, table: Table, name: str) -> bool:
+        """Whether `add` would measure this row."""
+        return self._channel.wants(table, name)
 
     def add(self, table: Table, name: str, measure: Callable[[], Row]) -> None:
         """Measures a row if it is wanted, and ends the process if the GPU has faulted in it."""
@@ -72,7 +79,7 @@ class Session:
         return {
             "card": self._card.name,
             "architecture": self.architecture,
-            "sm_count": self._card.multi_processor_count,
+            "sm_count": self.sm_count,
             "l2_bytes": self._card.L2_cache_size,
             "nvcc": nvcc.release(),
             **{name: nvcc.installed_version(name) for name in _PACKAGES},

@@ -1,14 +1,14 @@
-"""Binds the C functions of `bench/src`, which wrap deltastep's public API."""
+"""Binds the C functions of `bench/src` for steps and programs, over torch's tensors."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 
 from harness.delta import Problem, Shape
-from harness.errors import CheckError, SetupError
+from harness.library import Library, Signatures
 from harness.timing import address
 
 
@@ -44,10 +44,8 @@ class Token(ctypes.Structure):
 
 
 _FOOTPRINT = ("state_bytes", "device_bytes", "pinned_bytes", "arena_bytes")
-# Each of these returns null, or the text of an error.
-_SIGNATURES: dict[str, list[Any]] = {
+_SIGNATURES: Signatures = {
     "footprint": [POINTER(_Shape), c_uint64 * len(_FOOTPRINT)],
-    "device_open": [c_uint32, c_void_p, POINTER(c_void_p)],
     "layer_new": [c_void_p, POINTER(_Shape), *[c_void_p] * 4, POINTER(c_void_p)],
     "layer_free": [c_void_p],
     "layer_architecture": [c_void_p, POINTER(c_uint32)],
@@ -63,14 +61,6 @@ _SIGNATURES: dict[str, list[Any]] = {
     "program_reset": [c_void_p],
     "program_enqueue": [c_void_p, c_void_p, c_void_p],
     "program_sms_used": [c_void_p, c_void_p, POINTER(c_size_t)],
-    "pack": [c_char_p, c_uint8, c_uint32, c_char_p, POINTER(c_uint64)],
-    "image_check": [c_void_p, c_char_p],
-    "decoder_new": [c_void_p, c_char_p, POINTER(c_void_p)],
-    "decoder_free": [c_void_p],
-    "decoder_sizes": [c_void_p, c_uint64 * 3],
-    "decoder_restart": [c_void_p, c_size_t],
-    "decoder_time": [c_void_p, c_size_t, c_size_t, c_void_p, POINTER(c_uint32)],
-    "decoder_enqueue": [c_void_p, c_void_p, c_void_p],
     "empty_round_trips": [c_size_t, c_void_p],
     "graph_round_trips": [c_void_p, c_void_p, c_size_t, c_void_p],
 }
@@ -82,26 +72,11 @@ def host_weights(problem: Problem) -> list[tuple[torch.Tensor, ...]]:
     return list(zip(*(tensor.cpu() for tensor in tensors), strict=True))
 
 
-class Shim:
+class Shim(Library):
     """One build of the library."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            library = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise SetupError(f"not a build of deltastep-bench: {error}") from None
-        # An older build lacks some functions, and can still be compared in the other rows.
-        found = {name: getattr(library, f"bench_{name}", None) for name in _SIGNATURES}
-        self._functions = {name: function for name, function in found.items() if function}
-        for name, function in self._functions.items():
-            function.argtypes, function.restype = _SIGNATURES[name], c_char_p
-
-    def call(self, name: str, *arguments: object) -> None:
-        """Calls a function, and raises the error that it reports."""
-        if name not in self._functions:
-            raise CheckError(f"the library has no function bench_{name}")
-        if error := self._functions[name](*arguments):
-            raise CheckError(error.decode())
+        super().__init__(path, _SIGNATURES)
 
     def footprint(self, shape: Shape) -> dict[str, int]:
         """The memory that a layer with a slot for each row takes, on a GPU."""
@@ -126,8 +101,7 @@ class Device:
     """The first GPU, open until the process ends. A `max_architecture` of 0 sets no limit."""
 
     def __init__(self, shim: Shim, max_architecture: int, stream: c_void_p) -> None:
-        self.shim, self.handle = shim, c_void_p()
-        shim.call("device_open", max_architecture, stream, self.handle)
+        self.shim, self.handle = shim, shim.open_gpu(max_architecture, stream)
 
 
 class Layer:

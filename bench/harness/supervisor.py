@@ -6,9 +6,11 @@ thread back. Either way the row is marked as failed, and a new child goes on wit
 
 import multiprocessing
 import os
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from harness.errors import SetupError, describe
 from harness.options import Options
@@ -24,16 +26,22 @@ class _Begun:
 class Channel:
     """The child's line to its parent."""
 
-    def __init__(self, pipe: Connection, options: Options, earlier: Report) -> None:
+    def __init__(self, pipe: Connection, options: Options, earlier: Report, scratch: Path) -> None:
         self._pipe, self._options, self._earlier = pipe, options, earlier
+        self.scratch = scratch
+        """A folder that the parent removes, however its children end."""
 
     def describe(self, machine: Mapping[str, object]) -> None:
         """Reports the set-up."""
         self._pipe.send(machine)
 
+    def wants(self, table: Table, name: str) -> bool:
+        """Whether a row is selected, and no earlier child has tried it."""
+        return self._options.selects(table.section, name) and not self._earlier.has(table, name)
+
     def add(self, table: Table, name: str, measure: Callable[[], Row]) -> Row | None:
-        """Measures and reports a row, if it is selected and no earlier child has tried it."""
-        if not self._options.selects(table.section, name) or self._earlier.has(table, name):
+        """Measures and reports a row, if it is wanted."""
+        if not self.wants(table, name):
             return None
         self._pipe.send(_Begun(table, name))
         try:
@@ -51,23 +59,25 @@ def supervise(work: Work, options: Options, report: Report) -> None:
     """Fills the report. `work` is a function of a module, since a new interpreter has to find it."""
     # A forked process cannot use CUDA.
     context = multiprocessing.get_context("spawn")
-    while True:
-        pipe, childs_end = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(work, childs_end, options, report))
-        child.start()
-        childs_end.close()
-        try:
-            if _listen(pipe, options.row_limit_s, report):
-                child.join(options.row_limit_s)  # A profiler writes its results at the exit.
-                return
-        finally:
-            child.kill()
-            child.join()
+    with tempfile.TemporaryDirectory(prefix="deltastep-bench-") as scratch:
+        while True:
+            pipe, childs_end = context.Pipe(duplex=False)
+            arguments = (work, childs_end, options, report, Path(scratch))
+            child = context.Process(target=_serve, args=arguments)
+            child.start()
+            childs_end.close()
+            try:
+                if _listen(pipe, options.row_limit_s, report):
+                    child.join(options.row_limit_s)  # A profiler writes its results at the exit.
+                    return
+            finally:
+                child.kill()
+                child.join()
 
 
-def _serve(work: Work, pipe: Connection, options: Options, earlier: Report) -> None:
+def _serve(work: Work, pipe: Connection, options: Options, earlier: Report, scratch: Path) -> None:
     try:
-        work(options, Channel(pipe, options, earlier))
+        work(options, Channel(pipe, options, earlier, scratch))
         pipe.send(None)
     except (SetupError, ModuleNotFoundError, OSError) as error:
         pipe.send(SetupError(describe(error)))

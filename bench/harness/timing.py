@@ -129,15 +129,15 @@ class Timer:
                 samples_us[index].append(self._sample_us(walks[index]))
         return [Timing.of(samples) for samples in samples_us]
 
-    def clock_mhz(self, walk: Walk) -> float:
-        """The SMs' real clock under this load: a counted spin, timed straight after a replay.
+    def clock_mhz(self, load: Callable[[], object]) -> float:
+        """The SMs' real clock under this load: a counted spin, timed straight after it.
 
         A delay can only make a spin seem slower, and a rate per clock better, so the fastest counts.
         """
         spins_us = []
         for _ in range(_PROBES):
+            load()
             self._spin(_HEAD_STARTS_CLOCKS[0])
-            walk.replay()
             self._start.record()
             self._spin(_PROBE_CLOCKS)
             self._end.record()

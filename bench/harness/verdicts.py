@@ -39,9 +39,9 @@ def judge_rate(
     row: Row, result: Race, ours: Iterable[str], sm_bytes: float, target: int | None, timer: Timer
 ) -> None:
     """Shows bytes per measured clock, where each SM's share of a layer is `sm_bytes`."""
-    row.target = f">= {target}" if target else ""
+    row.target, row.figures["least"] = f">= {target}" if target else "", target
     for name, timing in result.timings.items():
-        clock_mhz = timer.clock_mhz(result.walks[name])
+        clock_mhz = timer.clock_mhz(result.walks[name].replay)
         rate = sm_bytes / (timing.median_us * clock_mhz)
         cell = row.cells[name]
         cell.text = f"{rate:.1f} ({cell.text}, {clock_mhz:.0f})"

@@ -11,10 +11,25 @@ def measure(options: Options, channel: Channel) -> None:
     os.environ.setdefault("TRITON_CACHE_DIR", str(options.cache.resolve() / "triton"))
     # Imported late, because torch takes seconds to load and the parent does not need it.
     from harness.session import Session
-    from harness.workloads import layers, linear, memory, models, ops, resident, round_trip, step
+    from harness.workloads import (
+        layers,
+        linear,
+        memory,
+        models,
+        ops,
+        policies,
+        resident,
+        round_trip,
+        step,
+    )
 
     session = Session(options, channel)
     channel.describe(session.describe())
+    whole_models = models.Models(session)
+    # These are timed on the device, so packing the models meanwhile does not disturb them.
+    for workload in (step, linear, layers, ops):
+        workload.run(session)
+    whole_models.run()
     # The resident mode comes last, since its streams slow the launches of any graph after it.
-    for workload in (step, linear, layers, ops, models, round_trip, memory, resident):
+    for workload in (round_trip, memory, resident, policies):
         workload.run(session)

@@ -2,53 +2,84 @@
 
 use std::ffi::c_void;
 use std::fs::File;
+use std::thread;
 
 use deltastep::{
-    Capacity, Device, DeviceTensor, DeviceTensorMut, Dtype, Feed, Footprint, Image, Model,
-    ModelOptions, Results, Sampling, Stream,
+    Capacity, Device, DeviceTensor, DeviceTensorMut, Dtype, Feed, Image, ModelOptions, Results,
+    Sampling, Stream, Threads,
 };
+use deltastep_image::{Layer, Role};
 
-use crate::arena::HeapArena;
+use crate::loaded::{Loaded, open};
 use crate::{Result, time_each};
 
-const ONE_SLOT: ModelOptions = ModelOptions::new(Capacity::ONE);
 const FIRST_TOKEN: u32 = 1;
-const CHECKED_TOKENS: [u32; 2] = [FIRST_TOKEN, 2];
+const CPU_THREADS: usize = 8;
 
-/// One sequence, which is fed the tokens that it samples.
+/// Sequences that step together, each of which is fed the tokens that it samples.
 pub struct Decoder {
-    pub model: Model<'static>,
-    pub footprint: Footprint,
-    /// The last that was sampled.
-    pub token: u32,
-    /// Declared after `model`, so that it is dropped after it.
-    _arena: HeapArena,
+    pub loaded: Loaded,
+    /// Those of the weights that one token needs.
+    pub needed_weight_bytes: u64,
+    slots: Vec<usize>,
+    /// The last that each slot sampled.
+    tokens: Vec<u32>,
 }
 
 impl Decoder {
-    pub fn new(device: &'static Device, path: &str) -> Result<Self> {
-        let (image, options) = (open(path)?, ONE_SLOT.with_sampling());
-        let footprint = footprint(&image, options)?;
-        // SAFETY: the model is dropped first.
-        let (arena, memory) = unsafe { HeapArena::lend(footprint.cuda_host_bytes) };
-        let model = Model::new(device, memory, &image, options)?;
-        Ok(Self { model, footprint, token: FIRST_TOKEN, _arena: arena })
+    /// Without a `gpu` it runs on several threads of the CPU.
+    pub fn new(
+        gpu: Option<&'static Device>,
+        path: &str,
+        slots: usize,
+        context: usize,
+    ) -> Result<Self> {
+        let threads = if gpu.is_some() { 1 } else { CPU_THREADS };
+        let capacity = Capacity::new(slots, slots).with_threads(threads);
+        let options = ModelOptions::new(capacity).with_sampling().with_context(context);
+        let image = open(path)?;
+        let mut loaded = Loaded::new(gpu, &image, options)?;
+        loaded.model.program().set_threads(Some(&Scoped));
+        Ok(Self {
+            loaded,
+            needed_weight_bytes: needed_weight_bytes(&image)?,
+            slots: (0..slots).collect(),
+            tokens: vec![FIRST_TOKEN; slots],
+        })
     }
 
-    /// Starts the sequence again, and decodes so many tokens on the whole card.
-    pub fn restart(&mut self, tokens: usize) -> Result<()> {
-        self.model.program().set_sm_limit(None)?;
-        self.model.reset(0)?;
-        self.token = FIRST_TOKEN;
-        (0..tokens).try_for_each(|_| self.step())
+    /// Makes every slot go on from a snapshot.
+    pub fn restore(&mut self, snapshot: &[u8]) -> Result<()> {
+        let model = &mut self.loaded.model;
+        self.tokens.fill(FIRST_TOKEN);
+        model.restore(0, snapshot)?;
+        Ok(self.slots[1..].iter().try_for_each(|&slot| model.fork(0, slot))?)
     }
 
-    /// Decodes a token for each sample.
-    pub fn time(&mut self, samples_us: &mut [f64]) -> Result<()> {
-        time_each(samples_us, || self.step())
+    /// Takes a step for each sample. `sampled` has room for each slot's token of each step.
+    pub fn time(&mut self, samples_us: &mut [f64], sampled: &mut [u32]) -> Result<()> {
+        let mut rows = sampled.chunks_mut(self.slots.len());
+        time_each(samples_us, || {
+            let next = rows.next().ok_or("there is no room for the tokens")?;
+            let (feed, results) = (Feed::tokens(&self.tokens), Results::new().with_tokens(next));
+            self.loaded.model.decode_batch(&self.slots, 1, feed, results)?;
+            self.tokens.copy_from_slice(next);
+            Ok(())
+        })
     }
 
-    /// Queues a step whose token, settings and result are each a piece of `words`.
+    /// Takes a step, and counts the SMs that worked on it.
+    pub fn sms_used(&mut self) -> Result<usize> {
+        let settings = Sampling::GREEDY.words()?.repeat(self.slots.len());
+        let mut next = self.tokens.clone();
+        let inputs = [self.tokens[..].into(), settings[..].into()];
+        let outputs = &mut [(&mut next[..]).into()];
+        let profile =
+            self.loaded.model.program().step_profiled(&self.slots, 1, &inputs, outputs)?;
+        Ok(profile.ok_or("the step did not run on a GPU")?.sms_used)
+    }
+
+    /// Queues a step of one slot, whose token, settings and result are each a piece of `words`.
     ///
     /// # Safety
     /// `words` is 1 KiB of zeros on the device, and outlives the work.
@@ -56,44 +87,34 @@ impl Decoder {
         let input = |at, len| DeviceTensor::from_raw(words + at, len, Dtype::U32);
         let inputs = [input(0, 1), input(256, Sampling::WORDS)];
         let mut outputs = [DeviceTensorMut::from_raw(words + 512, 1, Dtype::U32)];
-        let (program, stream) = (self.model.program(), Stream::from_raw(stream));
+        let (program, stream) = (self.loaded.model.program(), Stream::from_raw(stream));
         // SAFETY: the caller's promise.
         Ok(unsafe { program.enqueue(stream, &[0], 1, &inputs, &mut outputs) }?)
     }
+}
 
-    fn step(&mut self) -> Result<()> {
-        let mut next = [0];
-        self.model.decode(0, Feed::tokens(&[self.token]), Results::new().with_tokens(&mut next))?;
-        [self.token] = next;
-        Ok(())
+/// All weights, but only the experts that a token is routed to, and only one row of an embedding
+/// that is not also the output map.
+fn needed_weight_bytes(image: &Image<File>) -> Result<u64> {
+    let records = image.format().records().collect::<std::result::Result<Vec<_>, _>>()?;
+    let is_tied = records.iter().any(|it| matches!(it.layer, Layer::Head(head) if head.tied));
+    let tensors = records.iter().flat_map(|it| it.tensors.iter().map(|tensor| (it.layer, tensor)));
+    let bytes = tensors.map(|(layer, tensor)| match (layer, tensor.role) {
+        (Layer::Embedding(_), _) if !is_tied => tensor.row_bytes(),
+        (Layer::Experts(it), Role::Gate | Role::Up | Role::Down) => {
+            tensor.bytes() / u64::from(it.experts) * u64::from(it.routes)
+        }
+        (_, Role::Data) => 0,
+        _ => tensor.bytes(),
+    });
+    Ok(bytes.sum())
+}
+
+/// Starts threads anew for each stage. The CPU is only the check here, and is not timed.
+struct Scoped;
+
+impl Threads for Scoped {
+    fn run(&self, work: &(dyn Fn() + Sync)) {
+        thread::scope(|scope| (0..CPU_THREADS).for_each(|_| drop(scope.spawn(work))));
     }
-}
-
-/// Holds the first logits of an image on `device` to the CPU's bits.
-pub fn check(device: &Device, path: &str) -> Result<()> {
-    let image = open(path)?;
-    if first_logits(device, &image)? != first_logits(&Device::cpu(), &image)? {
-        return Err("the logits differ from the CPU's".into());
-    }
-    Ok(())
-}
-
-fn first_logits(device: &Device, image: &Image<File>) -> Result<Vec<u32>> {
-    let options = ONE_SLOT.with_logits();
-    let mut memory = vec![0; footprint(image, options)?.host_bytes];
-    let mut model = Model::new(device, &mut memory[..], image, options)?;
-    let vocabulary = image.vocabulary().ok_or("the image is no language model")?;
-    let mut logits = vec![f32::NAN; CHECKED_TOKENS.len() * vocabulary];
-    for (token, logits) in CHECKED_TOKENS.into_iter().zip(logits.chunks_mut(vocabulary)) {
-        model.decode(0, Feed::tokens(&[token]), Results::new().with_logits(logits))?;
-    }
-    Ok(logits.into_iter().map(f32::to_bits).collect())
-}
-
-fn open(path: &str) -> Result<Image<File>> {
-    Ok(Image::open_with(File::open(path)?, &mut vec![0; 1 << 20])?)
-}
-
-fn footprint(image: &Image<File>, options: ModelOptions) -> Result<Footprint> {
-    Ok(image.footprint(options, &mut vec![0; image.planning_bytes()])?)
 }

@@ -7,9 +7,11 @@ use std::{ptr, slice};
 
 use deltastep::{CudaOptions, Device, Program, Stream};
 
-use crate::decoder::{self, Decoder};
+use crate::decoder::Decoder;
 use crate::layer::{Layer, Shape, Token, Weights};
+use crate::loaded::Loaded;
 use crate::order::{Name, Order, Ports};
+use crate::policy::Policy;
 use crate::runner::Runner;
 use crate::{Result, baseline};
 
@@ -225,35 +227,27 @@ unsafe extern "C" fn bench_program_sms_used(
     status(|| unsafe { runner.sms_used(ports) }.map(|count| *sms = count))
 }
 
-/// Packs `source` into the file `image`, and gives the size of its weights.
+/// Packs `source` into the file `image`. With 0 `bits`, weights stay as they are stored.
 #[unsafe(no_mangle)]
-extern "C" fn bench_pack(
-    source: Name,
-    bits: u8,
-    context: u32,
-    image: Name,
-    bytes: &mut u64,
-) -> Status {
+extern "C" fn bench_image_pack(source: Name, bits: u8, image: Name) -> Status {
     status(|| {
-        let options = deltastep_pack::Options::new().with_bits(bits).with_context(context);
-        *bytes = deltastep_pack::pack(source.get(), image.get(), &options, |_| ())?.weights_bytes;
-        Ok(())
+        let options = deltastep_pack::Options::new();
+        let options = if bits > 0 { options.with_bits(bits) } else { options };
+        Ok(deltastep_pack::pack(source.get(), image.get(), &options, |_| ()).map(drop)?)
     })
 }
 
+/// Several threads may call this at once, and another may then use the decoder.
 #[unsafe(no_mangle)]
-extern "C" fn bench_image_check(device: &Device, image: Name) -> Status {
-    status(|| decoder::check(device, image.get()))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn bench_decoder_new(
-    device: &'static Device,
+extern "C" fn bench_decoder_load(
+    gpu: Option<&'static Device>,
     image: Name,
+    slots: usize,
+    context: usize,
     decoder: &mut *mut Decoder,
 ) -> Status {
     status(|| {
-        *decoder = Box::into_raw(Box::new(Decoder::new(device, image.get())?));
+        *decoder = Box::into_raw(Box::new(Decoder::new(gpu, image.get(), slots, context)?));
         Ok(())
     })
 }
@@ -264,38 +258,73 @@ extern "C" fn bench_decoder_free(decoder: Box<Decoder>) -> Status {
     ptr::null()
 }
 
-/// Gives the bytes of both banks and of the full caches, and the barriers in a step.
+/// Gives the bytes of the weights that a token needs and of the largest snapshot, and the barriers
+/// in a step.
 #[unsafe(no_mangle)]
 extern "C" fn bench_decoder_sizes(decoder: &mut Decoder, sizes: &mut [u64; 3]) -> Status {
-    let barriers = decoder.model.program().barriers() as u64;
-    *sizes = [decoder.footprint.state_bytes, decoder.footprint.cache_bytes, barriers];
+    let Loaded { model, footprint, .. } = &mut decoder.loaded;
+    let barriers = model.program().barriers() as u64;
+    *sizes = [decoder.needed_weight_bytes, footprint.snapshot_bytes as u64, barriers];
     ptr::null()
 }
 
+/// A limit of 0 gives the decoder the whole card.
 #[unsafe(no_mangle)]
-extern "C" fn bench_decoder_restart(decoder: &mut Decoder, tokens: usize) -> Status {
-    status(|| decoder.restart(tokens))
+extern "C" fn bench_decoder_set_sm_limit(decoder: &mut Decoder, sms: usize) -> Status {
+    status(|| Ok(decoder.loaded.model.program().set_sm_limit((sms > 0).then_some(sms))?))
 }
 
-/// Times `count` more tokens on so many SMs, where 0 means all, and gives the last of them.
+/// Leaves the snapshot's length in `len`.
 ///
 /// # Safety
-/// `samples_us` has `count` elements.
+/// `bytes` has room for `len` bytes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn bench_decoder_time(
+unsafe extern "C" fn bench_decoder_snapshot(
     decoder: &mut Decoder,
-    sms: usize,
-    count: usize,
-    samples_us: *mut f64,
-    token: &mut u32,
+    slot: usize,
+    bytes: *mut u8,
+    len: &mut usize,
 ) -> Status {
     status(|| {
-        decoder.model.program().set_sm_limit((sms > 0).then_some(sms))?;
         // SAFETY: the caller's promise.
-        decoder.time(unsafe { slice::from_raw_parts_mut(samples_us, count) })?;
-        *token = decoder.token;
+        let bytes = unsafe { slice::from_raw_parts_mut(bytes, *len) };
+        *len = decoder.loaded.model.snapshot(slot, bytes)?;
         Ok(())
     })
+}
+
+/// # Safety
+/// `bytes` has `len` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_decoder_restore(
+    decoder: &mut Decoder,
+    bytes: *const u8,
+    len: usize,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| decoder.restore(unsafe { slice::from_raw_parts(bytes, len) }))
+}
+
+/// # Safety
+/// `samples_us` has `count` elements, and `tokens` has `tokens_len`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_decoder_decode(
+    decoder: &mut Decoder,
+    samples_us: *mut f64,
+    count: usize,
+    tokens: *mut u32,
+    tokens_len: usize,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        let tokens = slice::from_raw_parts_mut(tokens, tokens_len);
+        decoder.time(slice::from_raw_parts_mut(samples_us, count), tokens)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_decoder_sms_used(decoder: &mut Decoder, sms: &mut usize) -> Status {
+    status(|| decoder.sms_used().map(|count| *sms = count))
 }
 
 /// # Safety
@@ -308,6 +337,48 @@ unsafe extern "C" fn bench_decoder_enqueue(
 ) -> Status {
     // SAFETY: the caller's promise.
     status(|| unsafe { decoder.enqueue(stream, words) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_policy_new(
+    gpu: Option<&'static Device>,
+    image: Name,
+    sms: usize,
+    is_resident: bool,
+    policy: &mut *mut Policy,
+) -> Status {
+    status(|| {
+        *policy = Box::into_raw(Box::new(Policy::new(gpu, image.get(), sms, is_resident)?));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_policy_free(policy: Box<Policy>) -> Status {
+    drop(policy);
+    ptr::null()
+}
+
+/// # Safety
+/// Each array has as many elements as the number after it says.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_policy_round_trips(
+    policy: &mut Policy,
+    inputs: *const f32,
+    inputs_len: usize,
+    outputs: *mut f32,
+    outputs_len: usize,
+    samples_us: *mut f64,
+    count: usize,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        policy.time(
+            slice::from_raw_parts(inputs, inputs_len),
+            slice::from_raw_parts_mut(outputs, outputs_len),
+            slice::from_raw_parts_mut(samples_us, count),
+        )
+    })
 }
 
 /// # Safety

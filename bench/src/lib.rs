@@ -1,11 +1,12 @@
 //! deltastep's public API as C functions, for the benchmark's Python harness.
 //!
-//! In `bench/harness`, `shim.py` and `program.py` mirror the signatures and `repr(C)` types here.
+//! In `bench/harness`, `library.py`, `shim.py` and `program.py` mirror the signatures and types here.
 //! Every function returns null, or the text of an error that lasts until the thread's next error.
 //! Loops that time the host run on this side, so that no Python is inside a sample.
 //!
 //! `layer` wraps `DeltaStep`. `runner` wraps any `Program`: an `order` names one of the `recipes`,
-//! which picks its tensors and numbers from a `kit`. `decoder` wraps a `Model`.
+//! which picks its tensors and numbers from a `kit`. `decoder` and `policy` each wrap a `Model`
+//! that is `loaded` from an image.
 
 #![allow(unsafe_code, reason = "the whole crate is a C interface")]
 
@@ -16,7 +17,9 @@ mod decoder;
 mod exports;
 mod kit;
 mod layer;
+mod loaded;
 mod order;
+mod policy;
 mod recipes;
 mod runner;
 

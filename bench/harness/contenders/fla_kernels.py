@@ -71,13 +71,18 @@ def recur(
 
 
 def gated_norm(
-    x: torch.Tensor, z: torch.Tensor, weight: torch.Tensor, gate: str, settings: Settings
+    x: torch.Tensor,
+    z: torch.Tensor,
+    weight: torch.Tensor,
+    gate: str,
+    settings: Settings,
+    eps: float = NORM_EPS,
 ) -> torch.Tensor:
     """RMSNorm of each head, with the gate after it."""
     fla = import_module("fla.modules.norm.fused_norm_gate")
     _pin(fla.layer_norm_gated_fwd_kernel, "BT", settings["norm_tile"])
     x, z = x.view(-1, len(weight)), z.view(-1, len(weight))
-    return fla.layer_norm_gated_fwd(x, z, weight, None, gate, NORM_EPS, is_rms_norm=True)[0]
+    return fla.layer_norm_gated_fwd(x, z, weight, None, gate, eps, is_rms_norm=True)[0]
 
 
 def gated_norm_backward(

@@ -1,1 +1,1 @@
-"""The work to measure, one kind to a file. Each has a `run` that returns its tables."""
+"""The work to measure, one kind to a file. Each has a `run` that adds its rows."""

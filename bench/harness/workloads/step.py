@@ -23,8 +23,8 @@ from harness.shim import Layer, host_weights
 
 # The speed that we must reach, as a multiple of each peer's. SGLang has no GDN kernel here.
 _TARGETS: Mapping[Shape, Mapping[str, float]] = {
-    Shape("kda", 1, 16): {"SGLang": 1.5, "FLA": 2},
-    Shape("kda", 1, 32): {"SGLang": 1.5, "FLA": 2},
+    Shape("kda", 1, 16): {"SGLang": 2, "FLA": 2},
+    Shape("kda", 1, 32): {"SGLang": 2, "FLA": 2},
     Shape("kda", 8, 32): {"SGLang": 1.2},
     Shape("kda", 64, 32): {"floor": 1 / 1.15},
     Shape("gdn", 1, 16): {"FLA": 2},

@@ -65,8 +65,10 @@ impl Tree {
         }
         for entry in fs::read_dir(root.join("docs"))? {
             let path = entry?.path();
-            if let Some(name) =
-                path.file_name().and_then(|it| it.to_str()).filter(|it| it.ends_with(".md"))
+            if let Some(name) = path
+                .file_name()
+                .and_then(|it| it.to_str())
+                .filter(|it| it.ends_with(".md") || it.ends_with(".svg"))
             {
                 tree.add(&format!("share/doc/deltastep/docs/{name}"), Content::File(path.clone()));
             }
