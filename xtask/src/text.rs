@@ -84,8 +84,8 @@ fn shorten_label(line: String) -> String {
 /// The only pointers in device code are those into shared memory, but Rust cannot say so. `ptxas` takes
 /// what a generic load gives to differ by lane, and with it every branch of an op.
 fn name_shared_space(line: &str) -> String {
-    const SPACED: [&str; 7] =
-        ["param", "global", "shared", "local", "acquire", "release", "relaxed"];
+    const SPACED: [&str; 8] =
+        ["param", "global", "shared", "local", "acquire", "release", "relaxed", "volatile"];
     match line.split_once('.') {
         Some((verb @ ("ld" | "st"), rest)) if !SPACED.iter().any(|it| rest.starts_with(it)) => {
             format!("{verb}.shared.{rest}")

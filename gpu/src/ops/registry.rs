@@ -161,6 +161,9 @@ macro_rules! ops {
                 block: &$crate::simt::Block,
                 ticket: $crate::program::Ticket,
             ) -> $crate::program::Ticket {
+                // Most are this one, and each branch on the way misses the cache of instructions.
+                $crate::ops::registry::ops!(@run Linear, block, ticket);
+                core::hint::cold_path();
                 $($crate::ops::registry::ops!(@run $inner, block, ticket);)*
                 $($crate::ops::registry::ops!(@run $forward, block, ticket);)*
                 ticket

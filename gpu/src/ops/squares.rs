@@ -45,9 +45,9 @@ pub fn of_stretch(passes: &[Quad; PASSES]) -> f32 {
 /// The sum over a row, from that of each stretch.
 #[inline(always)]
 pub fn total(stretches: Shared) -> f32 {
-    let mut sum = F32::splat(0.0);
-    for round in 0..stretches.len().div_ceil(WARP) {
-        sum = sum + stretches.pick(lane() + round * WARP);
+    let (mut sum, mut start) = (stretches.pick(lane()), WARP);
+    while start < stretches.len() {
+        (sum, start) = (sum + stretches.pick(lane() + start), start + WARP);
     }
     sum.sum()
 }

@@ -7,9 +7,6 @@ use crate::simt::{Dtype, Span, Tensor};
 /// The most ops in a stage: as many as a window in shared memory holds.
 pub const MAX_STAGE_OPS: u32 = 8;
 
-/// With this many blocks for each op of a stage, none is shared by two ops.
-const BLOCKS_TO_SPARE: u32 = 4;
-
 /// An op, and its operands.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -73,12 +70,17 @@ pub struct Portion {
     /// Where it ends.
     pub to: f32,
     /// Ops of the stage before it.
-    pub index: u32,
+    pub index: u16,
     /// Ops in the stage.
-    pub count: u32,
+    pub count: u16,
+    /// With this many blocks or more, none is shared by two ops. It is above the count.
+    pub ample_blocks: u32,
 }
 
 impl Portion {
+    /// That of an op which has its stage to itself.
+    pub const WHOLE: Self = Self { from: 0.0, to: 1.0, index: 0, count: 1, ample_blocks: u32::MAX };
+
     /// How much of the op's tasks falls to the blocks before `block`, out of `blocks`.
     #[inline(always)]
     pub(super) fn before(&self, block: u32, blocks: u32) -> u32 {
@@ -89,10 +91,12 @@ impl Portion {
     /// which hurts most where each takes little more than its latency.
     #[inline(always)]
     fn edge(&self, at: f32, is_end: u32, blocks: u32) -> f32 {
-        if blocks < BLOCKS_TO_SPARE * self.count {
+        if blocks < self.ample_blocks {
             return at * blocks as f32;
         }
-        ((at * (blocks - self.count) as f32 + 0.5) as u32 + self.index + is_end) as f32
+        ((at * (blocks - u32::from(self.count)) as f32 + 0.5) as u32
+            + u32::from(self.index)
+            + is_end) as f32
     }
 }
 
@@ -119,7 +123,8 @@ mod tests {
         let edges = [0.0, 1e-6, 0.3, 0.3, 0.99999, 1.0];
         for blocks in 1..200 {
             for (index, edge) in (0..).zip(edges.windows(2)) {
-                let portion = Portion { from: edge[0], to: edge[1], index, count: 5 };
+                let portion =
+                    Portion { from: edge[0], to: edge[1], index, count: 5, ample_blocks: 20 };
                 for tasks in [1, 7, blocks, 1 << 30] {
                     let end = (0..blocks).fold(0, |next, block| {
                         let [from, to] = [block, block + 1].map(|it| portion.before(it, blocks));

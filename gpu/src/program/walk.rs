@@ -64,7 +64,7 @@ fn begin_stage(block: &Block, desk: Desk, turn: u32) -> Ticket {
     let (params, window) = (desk.params(), desk.window(turn));
     let first = window.instruction(0);
     let left = params.instructions.len() - first.number;
-    let count = first.head.portion.count.min(left);
+    let count = u32::from(first.head.portion.count).min(left);
     let has_barrier = first.head.stage != params.first_stage;
     let ticket = Ticket::new(window.ops_with_tasks(count), turn, count == left, has_barrier);
     for warp in block.warps() {

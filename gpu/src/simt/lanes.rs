@@ -1,6 +1,6 @@
 //! Values with one element for each lane of a warp.
 
-use core::ops::{Add, BitAnd, BitAndAssign, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
+use core::ops::{Add, BitAnd, BitAndAssign, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use super::target::{self, WIDTH};
 use super::{WARP, routine};
@@ -155,11 +155,45 @@ impl U32 {
         self.map(|bits| bits as i32 as f32)
     }
 
-    /// Adds the products of the four unsigned bytes of `bytes` with the four signed halves of
-    /// `halves`, lowest first.
+    /// Adds the products of four unsigned bytes with four signed ones.
     #[inline(always)]
-    pub fn add_products(self, bytes: Self, halves: [Self; 2]) -> Self {
-        routine!(target::add_products(self, bytes, halves))
+    pub fn add_products(self, unsigned: Self, signed: Self) -> Self {
+        routine!(target::add_products(self, unsigned, signed))
+    }
+
+    /// Adds the product of 16 rows of 32 unsigned bytes with 8 columns of 32 signed ones, if the block
+    /// [has tensor cores](super::Block::has_tensor_cores).
+    ///
+    /// Lane 4g + t has bytes 4t to 4t + 3 of rows g and g + 8 and of column g, and then the four that
+    /// lie 16 further on. Its sums are those of columns 2t and 2t + 1: in row g, and then in row g + 8.
+    #[inline(always)]
+    pub fn add_tile_products(sums: [Self; 4], rows: [Self; 4], columns: [Self; 2]) -> [Self; 4] {
+        routine!(target::add_tile_products(sums, rows, columns))
+    }
+
+    /// Shifts right, and keeps the sign.
+    #[inline(always)]
+    pub fn signed_shift(self, bits: u32) -> Self {
+        self.map(|word| (word as i32 >> bits) as u32)
+    }
+
+    /// 1 where it is `value`, and else 0, for numbers below 4. A product with this is not turned into a
+    /// selection, and so takes the multiplier in place of the busier unit for logic.
+    #[inline(always)]
+    pub fn is(self, value: u32) -> Self {
+        (Self::splat(1) << (self * 8)).bytes(0.into(), 0x4440 + value)
+    }
+
+    /// Four of the eight bytes of `self` and then `other`. Each hexadecimal digit of `choice` names one.
+    #[inline(always)]
+    pub fn bytes(self, other: Self, choice: u32) -> Self {
+        target::choose_bytes(self, other, choice)
+    }
+
+    /// For each lane, the value of the lane that it names.
+    #[inline(always)]
+    pub fn of_lane(self, source: Self) -> Self {
+        F32::from_bits(self).of_lane(source).to_bits()
     }
 
     /// The value of one lane.
@@ -265,6 +299,7 @@ lanewise! {
     Mul::mul for f32 = Mul::mul;
     Div::div for f32 = Div::div;
     BitOr::bitor for u32 = BitOr::bitor;
+    BitXor::bitxor for u32 = BitXor::bitxor;
     Add::add for u32 = u32::wrapping_add;
     Sub::sub for u32 = u32::wrapping_sub;
     Mul::mul for u32 = u32::wrapping_mul;

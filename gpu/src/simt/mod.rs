@@ -38,15 +38,20 @@ pub(crate) use memory::{Shared, Table};
 pub(crate) use quad::{Quad, each};
 pub(crate) use target::{
     Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, STARTS_EARLY, entry_point, perform, routine,
+    specialised,
 };
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};
+pub(crate) use words::with_known;
 
 /// Lanes in a warp.
 pub const WARP: u32 = 32;
 
 /// Floats that a warp moves in one access: four for each lane.
 pub(crate) const PASS: u32 = 4 * WARP;
+
+/// A line of the L2 cache.
+pub(crate) const LINE_BYTES: u32 = 128;
 
 /// The most floats in one `Shared::start_copy`.
 const MAX_COPY: u32 = 2048;

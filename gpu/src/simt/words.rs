@@ -1,6 +1,6 @@
 //! Accesses to words that are not plain floats: packed weights, and indices.
 
-use super::{Dtype, F32, MAX_SUMMED_BYTES, Shared, Span, U32, WARP, lane, routine, target};
+use super::{Dtype, F32, MAX_SUMMED_BYTES, Mask, Shared, Span, U32, lane, routine, target};
 
 impl Span<u8> {
     /// For each lane, the `N` words at `start` plus its `offset`, in bytes. `N` is 2 or 4. The
@@ -13,6 +13,30 @@ impl Span<u8> {
             // SAFETY: the words are inside the view.
             unsafe { target::stream_words(self.address() + u64::from(start), offset) }
         })
+    }
+
+    /// The same for the lanes that are `active`. The others keep their `words`, of which there
+    /// may also be just one.
+    #[inline(always)]
+    pub(crate) fn stream_into<const N: usize>(
+        self,
+        start: u32,
+        offset: U32,
+        active: Mask,
+        words: &mut [U32; N],
+    ) {
+        *words = routine!({
+            let ends = active.select_bits(offset + (start + 4 * N as u32), 0);
+            self.part(0u32, ends.0.into_iter().fold(0, u32::max));
+            // SAFETY: the words of the lanes that take part are inside the view.
+            unsafe { target::stream_some(self.address(), start, offset, active, *words) }
+        });
+    }
+
+    /// Starts moving to the L2 cache the line with each lane's `offset`, unless that is past the end.
+    #[inline(always)]
+    pub(crate) fn prefetch_lines(self, offset: U32) {
+        target::prefetch_lines(self.address(), offset, offset.less_than(self.len()));
     }
 
     /// Reads every word as quickly as the device can, and adds each to the sum of some lane. The view
@@ -47,6 +71,12 @@ impl Span<u32> {
         self.cast::<f32>().get(index).to_bits()
     }
 
+    /// The same, and `ptxas` then knows that the lanes agree on it, and on all branches that follow.
+    #[inline(always)]
+    pub(crate) fn uniform(self, index: u32) -> u32 {
+        U32::splat(self.get(index)).in_lane(0)
+    }
+
     /// Writes one word.
     #[inline(always)]
     pub(crate) fn set(self, index: u32, value: u32) {
@@ -67,17 +97,27 @@ impl Shared {
         })
     }
 
-    /// For the eight lanes of quarter q of the warp, the `N` words from `start + q·step` on. `N` is
-    /// 2 or 4.
+    /// For each lane, the `N` words at `start` plus its `offset`. `N` is 1, 2 or 4.
     #[inline(always)]
-    pub fn by_quarter<const N: usize>(self, start: u32, step: u32) -> [U32; N] {
+    pub fn words<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
         routine!({
-            let words = self.part(start, (WARP / 8 - 1) * step + N as u32);
+            self.part(start + offset.0.into_iter().fold(0, u32::max), N as u32);
             // SAFETY: the words are inside the view.
-            unsafe { target::read_by_quarter(words.address, 4 * step) }
+            unsafe { target::shared_words(self.after(start).address, offset * 4) }
         })
     }
 }
+
+/// Has a copy of `$body` for each type of 16 bits, in which `$dtype` is that constant.
+macro_rules! with_known {
+    ($dtype:ident => $body:expr) => {
+        $crate::simt::specialised!(is_bf16 = $dtype == $crate::simt::Dtype::Bf16, [true, false] => {
+            let $dtype = if is_bf16 { $crate::simt::Dtype::Bf16 } else { $crate::simt::Dtype::F16 };
+            $body
+        })
+    };
+}
+pub(crate) use with_known;
 
 impl Dtype {
     /// The two 16-bit floats in a word, low half first.

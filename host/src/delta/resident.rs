@@ -32,8 +32,7 @@ pub(super) fn write_instruction(
     {
         operand.dtype = place.dtype.for_kernel();
     }
-    let portion = Portion { from: 0.0, to: 1.0, index: 0, count: 1 };
-    let head = Head { portion, stage: 0, settings: Settings::Step(*step) };
+    let head = Head { portion: Portion::WHOLE, stage: 0, settings: Settings::Step(*step) };
     executor.settle()?;
     executor
         .put(executor.plan.extra, |bytes| store_instruction(Instruction { head, operands }, bytes))

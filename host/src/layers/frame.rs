@@ -1,6 +1,7 @@
 //! What stands around every layer.
 
-use super::projection::vector_if;
+use super::projection::{project, vector_if};
+use crate::program::Joined;
 use crate::{Buffer, Builder, Linear, Matrix, Norm, Vector};
 
 /// The width of a layer's input and output, the RMSNorm before it and the residual around it.
@@ -73,5 +74,41 @@ impl Entry {
             Some(norm) => Linear::new(matrix).with_norm(norm),
             None => Linear::new(matrix),
         }
+    }
+
+    /// Maps `x` through each of the `matrices` into new scratch, with one op for those that can be
+    /// [joined](Joined) under this `name`. The result for one that is left out means nothing.
+    pub(super) const fn project_all<const N: usize>(
+        &self,
+        b: &mut Builder,
+        name: &'static str,
+        matrices: [Option<Matrix>; N],
+        x: Buffer,
+    ) -> [Buffer; N] {
+        let (mut results, mut ends, mut next) = ([x; N], [0; N], 0);
+        while next < N {
+            let mut own = next;
+            next += 1;
+            let Some(first) = matrices[own] else { continue };
+            let mut joined = Joined::new(first);
+            ends[own] = joined.outputs();
+            while next < N {
+                if let Some(matrix) = matrices[next] {
+                    let Some(taller) = joined.then(b, matrix) else { break };
+                    (joined, ends[next]) = (taller, taller.outputs());
+                }
+                next += 1;
+            }
+            let matrix = joined.declare(b, name);
+            let all = project(b, self.linear(matrix), x, joined.outputs());
+            while own < next {
+                if let Some(matrix) = matrices[own] {
+                    let width = matrix.shape().outputs();
+                    results[own] = all.slice(ends[own] - width, width);
+                }
+                own += 1;
+            }
+        }
+        results
     }
 }

@@ -1,7 +1,7 @@
 //! The Gated DeltaNet layer.
 
 use super::Frame;
-use super::projection::{added_to, matrix, project, split};
+use super::projection::{added_to, matrix, split};
 use crate::{
     Buffer, Builder, DeltaOperands, DeltaShape, Dtype, Format, Gate, Linear, Matrix, State,
     StateShape, StepWeights, Vector,
@@ -112,14 +112,11 @@ impl Gdn {
         let (GdnShape { frame, step, .. }, w) = (self.shape, self.weights);
         let entry = frame.entry(w.input_norm);
 
-        let qkv = project(b, entry.linear(w.qkv), x, step.channels());
-        let g = project(b, entry.linear(w.a), x, step.decay_len());
-        let beta = project(b, entry.linear(w.b), x, step.value_heads());
+        let [qkv, z, g, beta] =
+            entry.project_all(b, "gdn.inputs", [Some(w.qkv), w.z, Some(w.a), Some(w.b)], x);
         let [q, k, v] = split(qkv, [step.qk_len(), step.qk_len(), step.value_len()]);
-        let mut operands = DeltaOperands::new(q, k, v, g, beta);
-        if let Some(z) = w.z {
-            operands = operands.with_z(project(b, entry.linear(z), x, step.value_len()));
-        }
+        let operands = DeltaOperands::new(q, k, v, g, beta);
+        let operands = if w.z.is_some() { operands.with_z(z) } else { operands };
 
         let mixed = b.scratch(step.value_len(), Dtype::F32);
         b.delta_step(w.step, state, operands, mixed);

@@ -178,9 +178,15 @@ impl Gqa {
         let (shape, w) = (self.shape, self.weights);
         let ([queries, keys, outputs], entry) = (shape.widths(), shape.frame.entry(w.input_norm));
 
-        let q = project(b, biased(entry.linear(w.q), w.q_bias), x, queries);
-        let k = project(b, biased(entry.linear(w.k), w.k_bias), x, keys);
-        let v = project(b, biased(entry.linear(w.v), w.v_bias), x, keys);
+        let [q, k, v] = if shape.has_biases {
+            [
+                project(b, biased(entry.linear(w.q), w.q_bias), x, queries),
+                project(b, biased(entry.linear(w.k), w.k_bias), x, keys),
+                project(b, biased(entry.linear(w.v), w.v_bias), x, keys),
+            ]
+        } else {
+            entry.project_all(b, "gqa.inputs", [Some(w.q), Some(w.k), Some(w.v)], x)
+        };
 
         let (mut attention, mut operands) =
             (Attention::new(shape.heads), AttentionOperands::new(q, k, v));

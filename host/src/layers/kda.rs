@@ -116,8 +116,8 @@ impl Kda {
             v: matrix(b, "kda.v", value_len, hidden, v),
             b: matrix(b, "kda.b", step.value_heads(), hidden, beta),
             f_a: matrix(b, "kda.f_a", rank, hidden, f_a),
-            f_b: matrix(b, "kda.f_b", step.decay_len(), rank, f_b),
             g_a: if gated { Some(matrix(b, "kda.g_a", rank, hidden, g_a)) } else { None },
+            f_b: matrix(b, "kda.f_b", step.decay_len(), rank, f_b),
             g_b: if gated { Some(matrix(b, "kda.g_b", value_len, rank, g_b)) } else { None },
             out: matrix(b, "kda.out", hidden, value_len, out),
         };
@@ -136,20 +136,15 @@ impl Kda {
 
     /// Adds the layer's ops. `out` may be `x`. A state of another shape is refused.
     pub const fn apply(&self, b: &mut Builder, state: State, x: Buffer, out: Buffer) {
-        let (KdaShape { frame, step, rank, .. }, w) = (self.shape, self.weights);
+        let (KdaShape { frame, step, .. }, w) = (self.shape, self.weights);
         let entry = frame.entry(w.input_norm);
 
         // All maps of x come before the second halves of the two pairs, which then share a barrier.
-        let q = project(b, entry.linear(w.q), x, step.qk_len());
-        let k = project(b, entry.linear(w.k), x, step.qk_len());
-        let v = project(b, entry.linear(w.v), x, step.value_len());
-        let beta = project(b, entry.linear(w.b), x, step.value_heads());
-        let narrow_g = project(b, entry.linear(w.f_a), x, rank);
-        let z = if let (Some(g_a), Some(g_b)) = (w.g_a, w.g_b) {
-            let narrow_z = project(b, entry.linear(g_a), x, rank);
-            Some(project(b, Linear::new(g_b), narrow_z, step.value_len()))
-        } else {
-            None
+        let matrices = [Some(w.q), Some(w.k), Some(w.v), Some(w.b), Some(w.f_a), w.g_a];
+        let [q, k, v, beta, narrow_g, narrow_z] = entry.project_all(b, "kda.inputs", matrices, x);
+        let z = match w.g_b {
+            Some(g_b) => Some(project(b, Linear::new(g_b), narrow_z, step.value_len())),
+            None => None,
         };
         let g = project(b, Linear::new(w.f_b), narrow_g, step.decay_len());
 

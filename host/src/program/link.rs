@@ -21,6 +21,10 @@ pub(super) const PORTS: usize = 2;
 /// What starting an op costs a block, as the bytes that it could have read in that time.
 const START_BYTES: u64 = 32 << 10;
 
+/// A block with less than this spends most of its time on latencies. Then, given four blocks for each op,
+/// even the smallest gets one to itself. In a longer stage that block would idle.
+const SMALL_SHARE_BYTES: u64 = 256 << 10;
+
 pub(super) fn ops(nodes: &[Node]) -> impl Iterator<Item = &Op> + Clone {
     nodes
         .iter()
@@ -55,11 +59,19 @@ pub(super) fn instructions<'n>(
 
     let all = stages(nodes).flat_map(move |stage| {
         let costs = stage.clone().map(|op| op.cost);
-        let (count, total) = (stage.clone().count() as u32, costs.clone().sum::<u64>());
+        let (count, total) = (stage.clone().count() as u16, costs.clone().sum::<u64>());
+        let ample_blocks =
+            (total / SMALL_SHARE_BYTES).clamp(4 * u64::from(count), u32::MAX.into()) as u32;
         let edge = move |ops| costs.clone().take(ops as usize).sum::<u64>() as f32 / total as f32;
         (0..).zip(stage).map(move |(index, op)| Instruction {
             head: Head {
-                portion: Portion { from: edge(index), to: edge(index + 1), index, count },
+                portion: Portion {
+                    from: edge(index),
+                    to: edge(index + 1),
+                    index,
+                    count,
+                    ample_blocks,
+                },
                 stage: op.stage + 1,
                 settings: op.settings,
             },
@@ -81,9 +93,8 @@ pub(super) fn limit_bytes(plan: &Plan) -> u32 {
 
 /// An op that has a stage to itself, and no operands yet.
 fn alone(stage: u32, settings: Settings) -> Instruction {
-    let portion = Portion { from: 0.0, to: 1.0, index: 0, count: 1 };
     Instruction {
-        head: Head { portion, stage, settings },
+        head: Head { portion: Portion::WHOLE, stage, settings },
         operands: [Operand::ABSENT; MAX_OPERANDS],
     }
 }

@@ -48,6 +48,7 @@ use footprint::ProgramPlan;
 use kernels::Kernels;
 pub(crate) use ports::Input;
 use ports::Ports;
+pub(crate) use weights::Joined;
 
 /// Ops that run as one launch, with their weights and the states of each slot.
 ///

@@ -9,18 +9,24 @@ use crate::simt::{Dtype, F32, Quad, Span, U32};
 /// Positions that a lane loads at once.
 pub(super) const LOADS: usize = 4;
 
+/// More fetches would not fit in the registers.
+pub(super) const MAX_DEPTH: u32 = 2;
+
 /// The entries of a split that a token attends to. What lies beyond them may be anything, and is
 /// never read.
 #[derive(Clone, Copy)]
 pub(super) struct Entries {
     bytes: Span<u8>,
     pub len: u32,
+    /// Fetches that a warp starts at once. Only the usual type is worth the code for more than one.
+    pub depth: u32,
     entry_len: u32,
     dtype: Dtype,
 }
 
 /// Octets on their way from memory. Those of f32 would take twice the registers, so for them this
 /// holds only where they are.
+#[derive(Clone, Copy)]
 pub(super) struct Fetch([[U32; 4]; LOADS]);
 
 impl Entries {
@@ -28,7 +34,13 @@ impl Entries {
     pub fn of_split(layout: &Layout, cx: &Context, job: &Job, split: Split) -> Self {
         let len = job.len_of(split);
         let bytes = job.entries(layout, cx, split.start(), len);
-        Self { bytes, len, entry_len: layout.entry_len(), dtype: layout.dtype }
+        Self { bytes, len, depth: 1, entry_len: layout.entry_len(), dtype: layout.dtype }
+    }
+
+    /// Drops the code for other types, if it is `known` to be this one.
+    #[inline(always)]
+    pub fn bf16_if(self, known: bool) -> Self {
+        if known { Self { dtype: Dtype::Bf16, depth: MAX_DEPTH, ..self } } else { self }
     }
 
     #[inline(always)]
@@ -71,6 +83,11 @@ impl Entries {
 }
 
 impl Fetch {
+    #[inline(always)]
+    pub fn none() -> Self {
+        Self([[U32::splat(0); 4]; LOADS])
+    }
+
     #[inline(always)]
     fn widen(&self, dtype: Dtype) -> [[Quad; 2]; LOADS] {
         let mut octets = [[Quad::default(); 2]; LOADS];

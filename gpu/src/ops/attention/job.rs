@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::layout::{BAND, SPLIT, TEAM};
 use super::{Attention, ENTRIES, LENGTH, Layout};
 use crate::op::Context;
-use crate::simt::{Span, U32};
+use crate::simt::Span;
 
 /// Where a row's token goes.
 #[derive(Clone, Copy)]
@@ -25,8 +25,7 @@ impl Place {
     pub fn of(layout: &Layout, cx: &Context, row: u32) -> Self {
         let sequence = if cx.tokens() == 1 { row } else { row / cx.tokens().max(1) };
         let (token, bank) = (row - sequence * cx.tokens(), cx.committed_bank(sequence));
-        // The shuffle tells `ptxas` that all lanes agree, and so on all branches that follow from it.
-        let len = U32::splat(length(cx, bank).get(0)).in_lane(0).min(layout.capacity);
+        let len = length(cx, bank).uniform(0).min(layout.capacity);
         let fits = len + cx.tokens() <= layout.capacity;
         Self { sequence, token, position: len + token, fits, bank }
     }

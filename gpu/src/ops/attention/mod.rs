@@ -49,9 +49,10 @@ pub use layout::Layout;
 pub use merge::Merge;
 pub use rope::{MAX_POSITIONS, Rope};
 
-use crate::op::{Context, MAX_WARPS, Op};
+use crate::op::{Context, MAX_WARPS, Op, Wait};
+use crate::simt::{Dtype, specialised};
 use entries::Entries;
-use job::Job;
+use job::{Job, Split};
 use room::Room;
 
 /// Also the first operand of [`Merge`].
@@ -121,55 +122,69 @@ impl Attention {
 
 impl Op for Attention {
     const WARPS: u32 = MAX_WARPS;
+    const AWAITS_INPUTS: bool = true;
 
     fn blocks(&self, sequences: u32, tokens: u32) -> u32 {
         self.tasks(sequences * tokens)
     }
 
-    #[inline(always)]
-    fn prefetch(&self, cx: &Context, warp: u32, warps: u32) {
-        let tasks = self.own_tasks(cx);
-        if tasks.is_empty() {
-            return;
-        }
-        if warp == warps - 1 {
-            cx.flat::<u8>(KEY_NORM).prefetch();
-            cx.flat::<u8>(QUERY_NORM).prefetch();
-            cx.flat::<u8>(TURNS).prefetch();
-        }
-        let (layout, job) = (&self.layout, Job::new(self, cx, tasks));
-        if let Some(split) = job.first_split(layout) {
-            Entries::of_split(layout, cx, &job, split).prefetch_among(warp, warps);
-        }
-    }
-
+    /// Where the cache ends, and so the first job, does not depend on the ops ahead.
     #[inline(always)]
     fn run(&self, cx: &Context) {
         let (layout, room) = (&self.layout, &Room::new(&self.layout, cx.shared));
         let mut tasks = self.own_tasks(cx);
+        if matches!(cx.wait, Wait::Launch) {
+            cx.await_inputs();
+        }
         while !tasks.is_empty() {
             let job = &Job::new(self, cx, tasks.clone());
             tasks.start = job.next_task;
             let mut next = job.first_split(layout);
-            if next.is_some() || job.appends {
-                prepare::stage(self, cx, job, room);
-                prepare::finish(self, cx, job, room);
+            if next.is_none() && !job.appends {
+                continue;
             }
+            for warp in cx.block.warps() {
+                prefetch(layout, cx, job, next, warp);
+            }
+            if cx.block.is_warp(0) {
+                cx.flat::<u8>(KEY_NORM).prefetch();
+                cx.flat::<u8>(QUERY_NORM).prefetch();
+                cx.flat::<u8>(TURNS).prefetch();
+            }
+            cx.await_inputs();
+            if !cx.has_inputs() {
+                return;
+            }
+            prepare::stage(self, cx, job, room);
+            prepare::finish(self, cx, job, room);
             while let Some(split) = next {
-                for warp in cx.phase() {
-                    if let Some(next) = job.split_after(layout, split) {
-                        Entries::of_split(layout, cx, job, next).prefetch_among(warp, cx.warps);
+                next = job.split_after(layout, split);
+                let entries = Entries::of_split(layout, cx, job, split);
+                specialised!(is_bf16 = layout.dtype == Dtype::Bf16, [true, false] => {
+                    let entries = entries.bf16_if(is_bf16);
+                    for warp in cx.phase() {
+                        scores::multiply(layout, cx, job, room, entries, warp);
                     }
-                    scores::multiply(layout, cx, job, room, split, warp);
-                }
+                });
                 for warp in cx.phase() {
                     scores::weigh(layout, cx, job, room, split, warp);
                 }
-                for warp in cx.phase() {
-                    values::add_up(layout, cx, job, room, split, warp);
-                }
-                next = job.split_after(layout, split);
+                specialised!(is_bf16 = layout.dtype == Dtype::Bf16, [true, false] => {
+                    let entries = entries.bf16_if(is_bf16);
+                    for warp in cx.phase() {
+                        values::add_up(layout, cx, job, room, (split, entries), warp);
+                        prefetch(layout, cx, job, next, warp);
+                    }
+                });
             }
         }
+    }
+}
+
+/// Has the L2 cache fetch a split. That falls to the last half of the warps, which seldom have values to add.
+#[inline(always)]
+fn prefetch(layout: &Layout, cx: &Context, job: &Job, split: Option<Split>, warp: u32) {
+    if let (Some(split), Some(place)) = (split, warp.checked_sub(cx.warps / 2)) {
+        Entries::of_split(layout, cx, job, split).prefetch_among(place, cx.warps / 2);
     }
 }

@@ -1,6 +1,6 @@
 //! A split's scores, and their weights in the softmax.
 
-use super::entries::{Entries, LOADS, join_all};
+use super::entries::{Entries, Fetch, LOADS, MAX_DEPTH, join_all};
 use super::job::{Job, Split};
 use super::layout::{OCTET, SPLIT, TEAM};
 use super::room::{Room, Running};
@@ -23,28 +23,50 @@ pub(super) fn multiply(
     cx: &Context,
     job: &Job,
     room: &Room,
-    split: Split,
+    entries: Entries,
     warp: u32,
 ) {
-    let entries = Entries::of_split(layout, cx, job, split);
     let (own, passes) = (lane() & (LANES - 1), layout.depth().div_ceil(PASS));
     for (team, run) in Pairs::new(job.teams(), entries.len.div_ceil(RUN), warp, cx.warps) {
         let first = (lane() >> LANES.ilog2()) * LOADS as u32 + run * RUN;
         let mut sums = [F32::splat(0.0); TEAM as usize * LOADS];
-        for pass in 0..passes {
-            // The other warps hide this wait. Fetching ahead too would spill registers.
-            let keys = entries.widen(&entries.fetch(first, 1, own + pass * LANES));
-            for head in 0..TEAM {
-                let query = room.query(team * TEAM + head, pass);
-                let (low, high) = (query.gather(own), query.gather(own + LANES));
-                for i in 0..LOADS {
-                    let sum = &mut sums[head as usize * LOADS + i];
-                    *sum = keys[i][1].dot(high, keys[i][0].dot(low, *sum));
+        let mut start = 0;
+        while start < passes {
+            let mut fetches = [Fetch::none(); MAX_DEPTH as usize];
+            for i in 0..entries.depth {
+                if i == 0 || start + i < passes {
+                    fetches[i as usize] = entries.fetch(first, 1, own + (start + i) * LANES);
                 }
             }
+            for i in 0..entries.depth {
+                if i == 0 || start + i < passes {
+                    add_products(
+                        &mut sums,
+                        &entries.widen(&fetches[i as usize]),
+                        room,
+                        team,
+                        start + i,
+                    );
+                }
+            }
+            start += entries.depth;
         }
         join_all(&mut sums, [1, 2, 4, 8]);
         room.weights(team).scatter((first + (own & 3)) * TEAM + (own >> 2), sums[0]);
+    }
+}
+
+/// Adds one pass of a team's queries times a lane's keys.
+#[inline(always)]
+fn add_products(sums: &mut [F32], keys: &[[Quad; 2]; LOADS], room: &Room, team: u32, pass: u32) {
+    let own = lane() & (LANES - 1);
+    for head in 0..TEAM {
+        let query = room.query(team * TEAM + head, pass);
+        let (low, high) = (query.gather(own), query.gather(own + LANES));
+        for i in 0..LOADS {
+            let sum = &mut sums[head as usize * LOADS + i];
+            *sum = keys[i][1].dot(high, keys[i][0].dot(low, *sum));
+        }
     }
 }
 

@@ -1,15 +1,19 @@
 //! From a run's inputs to shared memory: the norm, and the rounding for quantised weights.
+//!
+//! Nothing is checked here. An input that is not finite makes its chunk's sum a NaN, and so every output.
 
 use core::ops::Range;
 
-use super::run::Run;
-use super::tiling::{QUARTERS, Sizes, Tiling, chunk_len, pass_len};
-use super::{CHUNK, Linear, NORM_WEIGHT};
-use crate::op::{Context, Pairs};
+use super::NORM_WEIGHT;
+use super::job::Job;
+use super::tiling::{
+    FLOATS_LEN, INTEGERS_LEN, LIMB_LEN, NOTES, TERM_LEN, pass_len, segment_passes,
+};
+use crate::op::Context;
 use crate::ops::squares;
-use crate::simt::{F32, Mask, PASS, Quad, Shared, lane};
+use crate::simt::{F32, Loading, PASS, Quad, Shared, lane, routine};
 
-/// 127·256, so that an integer also splits into two signed bytes, as tensor cores take them.
+/// 127·256, so that an integer splits into two signed bytes, as tensor cores take them.
 const LARGEST: f32 = 32512.0;
 
 /// Keeps the reciprocal of a step finite.
@@ -22,53 +26,118 @@ const OUTLIER_RATIO: f32 = 64.0;
 /// One outlier drowns seven lanes. By chance a pass seldom has this many, and it would cost time.
 const MIN_DROWNED: u32 = 4;
 
+/// Places the inputs of a `panel` of segments, and zeros after the last. The first panel of a run must
+/// also `sum_squares`.
 #[inline(always)]
-pub(super) fn sum_squares(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling) {
-    for warp in cx.phase() {
-        for (route, stretch) in Pairs::new(run.routes, op.sizes.stretches, warp, cx.warps) {
-            let x = squares::load(run.inputs(op, cx, route), stretch);
-            tiling.squares(route).set(stretch, squares::of_stretch(&squares::widen(&x)));
+pub(super) fn place(job: &Job, panel: &Range<u32>, sums_squares: bool) {
+    routine!({
+        let (cx, passes) = (job.cx, Passes::new(job, panel));
+        // A warp's loads run two turns ahead of its work, and the first do not wait for the norm.
+        let first_two = cx.block.early(
+            #[inline(always)]
+            |warp| [passes.load(warp), passes.load(warp + cx.warps)],
+        );
+        if passes.has_norm && sums_squares {
+            sum_squares(job);
+        }
+        for warp in cx.phase() {
+            let ([mut now, mut next], mut norm) = (first_two(warp), Norm::NONE);
+            for number in cx.turns(0..passes.count, warp) {
+                let (route, pass) = passes.get(number);
+                if passes.has_norm && norm.route != route {
+                    norm = Norm::of(job, route);
+                }
+                let x = now.x.widen() * norm.r * (now.weight + norm.shift);
+                let len = pass_len(job.bits);
+                let to = job.tiling.inputs_from(route).part(pass * len, len);
+                if job.bits <= 8 {
+                    place_integers(cx, x, to.part(0, pass_len(8)));
+                } else {
+                    let own = (lane() >> 3) * (FLOATS_LEN / 4) + (lane() & 7);
+                    to.part(0, pass_len(32)).scatter_quads(own, x);
+                }
+                (now, next) = (next, passes.load(number + 2 * cx.warps));
+            }
+        }
+    })
+}
+
+#[inline(always)]
+fn sum_squares(job: &Job) {
+    for warp in job.cx.phase() {
+        for (route, stretch) in job.chores(job.op.sizes.stretches, warp) {
+            let x = squares::load(job.inputs(route), stretch);
+            job.tiling.squares(route).set(stretch, squares::of_stretch(&squares::widen(&x)));
         }
     }
 }
 
-/// Places the inputs of a `panel` of segments.
-#[inline(always)]
-pub(super) fn place(op: &Linear, cx: &Context, run: &Run, tiling: &Tiling, panel: &Range<u32>) {
-    let (layout, has_norm) = (&op.layout, cx.has(NORM_WEIGHT));
-    let Sizes { segment_passes, pass_len, passes, .. } = op.sizes;
-    let first = panel.start * segment_passes;
-    let passes = passes.min(panel.end * segment_passes) - first;
-    for warp in cx.phase() {
-        for (route, pass) in Pairs::new(run.routes, passes, warp, cx.warps) {
-            let start = (first + pass) * PASS;
-            let x = run.inputs(op, cx, route).pass(start).load();
-            let (mut r, mut gain, mut sound) = (1.0, Quad::splat(1.0), Mask::splat(true));
-            if has_norm {
-                let weight = cx.flat::<f32>(NORM_WEIGHT).pass(start).load();
-                let squares = squares::total(tiling.squares(route));
-                (r, gain) =
-                    (squares::inverse_rms(squares, layout.inputs, op.eps), weight + op.shift);
-                sound = Mask::splat(squares.is_finite());
-            }
-            let (x, to) =
-                (x.widen() * r * gain, tiling.inputs(route).part(pass * pass_len, pass_len));
-            if layout.is_quantised() {
-                place_integers(cx, x, to);
-            } else {
-                to.scatter_quads((lane() >> 3) * (chunk_len(32) / 4) + (lane() & 7), x);
-            }
-            if !(sound & x.is_finite()).all() {
-                run.fail(op, cx, route);
-            }
-        }
+/// Numbers the passes of all routes in a panel.
+struct Passes<'p> {
+    job: &'p Job<'p>,
+    has_norm: bool,
+    first: u32,
+    each: u32,
+    count: u32,
+}
+
+/// A pass on its way from memory, with the norm's weight.
+#[derive(Clone, Copy)]
+struct Arriving {
+    x: Loading,
+    weight: Quad,
+}
+
+impl<'p> Passes<'p> {
+    #[inline(always)]
+    fn new(job: &'p Job, panel: &Range<u32>) -> Self {
+        let (has_norm, in_segment) = (job.cx.has(NORM_WEIGHT), segment_passes(job.bits));
+        let (first, each) = (panel.start * in_segment, (panel.end - panel.start) * in_segment);
+        Self { job, has_norm, first, each, count: each * job.run.routes }
+    }
+
+    /// The route, and the pass in the panel.
+    #[inline(always)]
+    fn get(&self, number: u32) -> (u32, u32) {
+        let route = if self.job.is_alone { 0 } else { number / self.each.max(1) };
+        (route, number - route * self.each)
+    }
+
+    #[inline(always)]
+    fn load(&self, number: u32) -> Arriving {
+        let (route, pass) = self.get(number);
+        let inputs = self.job.inputs(route.min(self.job.run.routes - 1));
+        let start = if number < self.count { (self.first + pass) * PASS } else { u32::MAX };
+        let x = inputs.pass(start.min(inputs.len()));
+        let weight = self.job.cx.flat::<f32>(NORM_WEIGHT);
+        Arriving { x: x.load(), weight: weight.pass(start.min(weight.len())).load() }
+    }
+}
+
+/// What a route's inputs are multiplied by, beside the weight.
+struct Norm {
+    route: u32,
+    r: f32,
+    shift: f32,
+}
+
+impl Norm {
+    /// With a weight of zero, it changes nothing.
+    const NONE: Self = Self { route: u32::MAX, r: 1.0, shift: 1.0 };
+
+    #[inline(always)]
+    fn of(job: &Job, route: u32) -> Self {
+        let (op, squares) = (job.op, squares::total(job.tiling.squares(route)));
+        let r = squares::inverse_rms(squares, op.layout.inputs, op.eps);
+        // An overflow must not hide in an r of zero.
+        Self { route, r: r + squares * 0.0, shift: op.shift }
     }
 }
 
 /// Rounds four chunks, each in eight lanes, and beside an outlier also what that leaves of them.
 #[inline(always)]
 fn place_integers(cx: &Context, mut x: Quad, mut to: Shared) {
-    to.after(QUARTERS * chunk_len(8)).store(Quad::splat(0.0));
+    to.after(TERM_LEN).store(Quad::splat(0.0));
     cx.block.join_lanes();
     loop {
         let mut own_largest = F32::splat(MIN_MAGNITUDE);
@@ -81,19 +150,20 @@ fn place_integers(cx: &Context, mut x: Quad, mut to: Shared) {
         }
         let drowned = (own_largest * OUTLIER_RATIO).less_than(largest).bits().count_ones();
         let has_rest = drowned >= MIN_DROWNED && to.len() == pass_len(8);
-        let rest = round(x, largest, has_rest, to);
+        let rest = round(x, largest, has_rest, to.part(0, TERM_LEN));
         if !has_rest {
             break;
         }
-        (x, to) = (rest, to.after(QUARTERS * chunk_len(8)));
+        (x, to) = (rest, to.after(TERM_LEN));
     }
 }
 
 /// Places the integers, and gives what is left of `x`.
 #[inline(always)]
 fn round(x: Quad, largest: F32, has_rest: bool, to: Shared) -> Quad {
-    /// Adding this rounds to an integer, and leaves it in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
+    /// Adding this rounds to an integer n, and leaves n + 128 in the low bits. Their second byte is
+    /// then the high limb, and their first the low one plus 128.
+    const ROUNDER: f32 = ((3 << 22) + 128) as f32;
 
     let rounded = x.mul_add(F32::splat(LARGEST) / largest, ROUNDER.into());
     let (integers, step) = (rounded - ROUNDER, largest * (1.0 / LARGEST));
@@ -103,14 +173,15 @@ fn round(x: Quad, largest: F32, has_rest: bool, to: Shared) -> Quad {
         sum = sum + sum.swap(1 << level);
     }
 
-    let (chunk, own) = ((lane() >> 3) * chunk_len(8), lane() & 7);
-    for pair in 0..2 {
-        let (low, high) = (rounded.0[2 * pair].to_bits(), rounded.0[2 * pair + 1].to_bits());
-        to.scatter(chunk + own * 2 + pair as u32, F32::from_bits(low & 0xffff | high << 16));
-    }
-    // The first lanes write the step, the sum and the flag, and the others aim past the end.
-    let notes =
-        own.equals(0).select(step, own.equals(1).select(sum, f32::from(u8::from(has_rest))));
-    to.scatter(chunk + CHUNK / 2 + (own & 3) + (own >> 2 << 16), notes);
+    let (chunk, own) = (lane() >> 3, lane() & 7);
+    let [a, b, c, d] = rounded.0;
+    let (first, last) =
+        (a.to_bits().bytes(b.to_bits(), 0x5410), c.to_bits().bytes(d.to_bits(), 0x5410));
+    let place = chunk * INTEGERS_LEN + own;
+    to.scatter(place, F32::from_bits(first.bytes(last, 0x7531)));
+    to.scatter(place + LIMB_LEN, F32::from_bits(first.bytes(last, 0x6420) ^ 0x8080_8080));
+    // The first two lanes of a chunk write its notes, and the others aim past the end.
+    let notes = own.equals(0).select(if has_rest { -step } else { step }, sum);
+    to.scatter(chunk * 2 + NOTES + (own & 1) + (own >> 1 << 16), notes);
     integers.mul_add(step * -1.0, x)
 }

@@ -70,7 +70,12 @@ impl Layout {
     /// The size of a chunk.
     #[inline(always)]
     pub const fn chunk_bytes(&self) -> u32 {
-        TILE_ROWS * CHUNK / 8 * self.bits
+        Self::chunk_bytes_of(self.bits)
+    }
+
+    #[inline(always)]
+    pub(super) const fn chunk_bytes_of(bits: u32) -> u32 {
+        TILE_ROWS * CHUNK / 8 * bits
     }
 
     /// The size of a tile.

@@ -22,11 +22,13 @@
 //!
 //! A block takes whole tiles of 16 outputs, for a run of up to 16 routes that share their weights.
 //! It puts the run's inputs in shared memory (`inputs`). Each warp then loads one segment of one tile
-//! at a time, about 4 KiB, multiplies it with every route, and leaves the sums in shared memory
-//! (`products`). So warps need nothing from each other, and there is work for all of them in a matrix
-//! of any shape. Last, the segments' sums are added up and the outputs finished (`outputs`).
+//! at a time, about 4 KiB (`pieces`), multiplies it with every route (`lanes`, `tiles`), and leaves the sums in
+//! shared memory (`products`). So warps need nothing from each other, and there is work for all of them
+//! in a matrix of any shape. Last, the segments' sums are added up and the outputs finished (`outputs`).
 //!
 //! What does not fit in shared memory is cut up: the segments into panels, and the tiles into rounds.
+//!
+//! Decoding takes shorter ways through the same source (`tuned`).
 //!
 //! # Order of sums
 //!
@@ -36,21 +38,27 @@
 //! way, and added to that. The segments' sums are added to zero in rising order.
 
 mod inputs;
+mod job;
+mod lanes;
 mod layout;
 mod outputs;
+mod pieces;
 mod products;
 mod run;
+mod tiles;
 mod tiling;
+mod tuned;
 
 pub use layout::{CHUNK, GROUP_BYTES, Layout, TILE_ROWS};
 pub use tiling::Sizes;
 
-use core::hint::cold_path;
-
-use super::Gating;
-use crate::op::{Context, Count, MAX_WARPS, Op};
+use super::{Gating, Settings};
+use crate::op::{Context, Count, MAX_WARPS, Op, Wait};
+use crate::program::enter;
+use crate::simt::{Work, perform};
+use job::Job;
 use run::Run;
-use tiling::{MAX_RUN, PREFETCH_BYTES, Tiling};
+use tiling::MAX_RUN;
 
 const X: u32 = 0;
 const MATRIX: u32 = 1;
@@ -93,53 +101,53 @@ impl Linear {
     pub(super) const fn shared_len(&self) -> u32 {
         self.sizes.shared_len()
     }
+}
 
-    /// Has the L2 cache fetch the start of a run's weights, and ahead of them its small vectors.
+/// The op for any launch.
+struct General<'g>(&'g Linear);
+
+impl Work<Context<'_>> for General<'_> {
+    /// A task is one tile of one route, though a block takes a tile for a whole run.
     #[inline(always)]
-    fn fetch(&self, cx: &Context, run: &Run, warp: u32) {
-        if warp == 0 {
-            run.inputs(self, cx, 0).prefetch();
-            cx.flat::<u8>(NORM_WEIGHT).prefetch();
+    fn work(&self, cx: &Context) {
+        let op = self.0;
+        if cx.has(IDS) {
+            cx.await_inputs();
+            if !cx.has_inputs() {
+                return;
+            }
         }
-        let tile_bytes = self.sizes.tile_bytes;
-        let start =
-            u64::from(run.expert * self.tiles.get() + run.tiles.start) * u64::from(tile_bytes);
-        let bytes = (run.tiles.end - run.tiles.start).saturating_mul(tile_bytes);
-        let bytes = bytes.min(PREFETCH_BYTES >> (self.sides - 1));
-        cx.flat::<u8>(MATRIX).part(start, bytes).prefetch_among(warp, cx.warps);
-        if self.sides == 2 {
-            cx.flat::<u8>(UP_MATRIX).part(start, bytes).prefetch_among(warp, cx.warps);
-        }
-        if warp == 1 {
-            outputs::prefetch(self, cx, run);
+        let mut tasks = cx.share.of(cx.rows() * op.routes.get() * op.tiles.get());
+        while !tasks.is_empty() {
+            let run = Run::new(op, cx, tasks.clone());
+            tasks.start = run.next_task;
+            if run.expert >= op.experts {
+                run.fail_all(op, cx);
+            } else if !run.tiles.is_empty() {
+                map(&Job::new(op, cx, run, None));
+            }
         }
     }
+}
 
-    #[inline(always)]
-    fn map(&self, cx: &Context, run: &Run) {
-        for warp in cx.block.warps() {
-            self.fetch(cx, run, warp);
+#[inline(always)]
+fn map(job: &Job) {
+    job.prefetch_vectors();
+    job.prefetch_weights();
+    job.cx.await_inputs();
+    let (first_tile, mut round) = (job.run.tiles.start, job.round(job.run.tiles.start, 0));
+    while !round.tiles.is_empty() {
+        let is_first = round.tiles.start == first_tile;
+        if is_first || job.tiling.cuts.panel_segments < job.op.sizes.segments {
+            inputs::place(job, &round.panel, is_first && round.panel.start == 0);
         }
-        let (tiling, segments) = (Tiling::new(self, cx.shared, run.routes), self.sizes.segments);
-        cx.await_inputs();
-        if cx.has(NORM_WEIGHT) {
-            inputs::sum_squares(self, cx, run, &tiling);
-        }
-        let (mut first_tile, mut first) = (run.tiles.start, 0);
-        loop {
-            let tiles = first_tile..run.tiles.end.min(first_tile + tiling.cuts.round_tiles);
-            let panel = first..segments.min(first + tiling.cuts.panel_segments);
-            if first_tile == run.tiles.start || tiling.cuts.panel_segments < segments {
-                inputs::place(self, cx, run, &tiling, &panel);
-            }
-            products::multiply(self, cx, run, &tiling, &tiles, &panel);
-            outputs::add_up(self, cx, run, &tiling, &tiles, &panel);
-            (first_tile, first) =
-                if panel.end < segments { (first_tile, panel.end) } else { (tiles.end, 0) };
-            if first_tile == run.tiles.end {
-                break;
-            }
-        }
+        products::multiply(job, &round);
+        outputs::add_up(job, &round, outputs::start(job, &round));
+        round = if job.ends_rows(&round) {
+            job.round(round.tiles.end, 0)
+        } else {
+            job.round(round.tiles.start, round.panel.end)
+        };
     }
 }
 
@@ -155,29 +163,24 @@ impl Op for Linear {
         runs.saturating_mul(self.tiles.get().min(segments.div_ceil(Self::WARPS / 4)))
     }
 
-    /// A task is one tile of one route, though a block takes a tile for a whole run.
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        let mut tasks = cx.share.of(cx.rows() * self.routes.get() * self.tiles.get());
-        if cx.has(IDS) {
-            cx.await_inputs();
-            if !cx.has_inputs() {
-                return;
-            }
+        if tuned::run(self, cx) {
+            return;
         }
-        while !tasks.is_empty() {
-            let run = Run::new(self, cx, tasks.clone());
-            tasks.start = run.next_task;
-            if run.expert >= self.experts {
-                cold_path();
-                for warp in cx.phase() {
-                    for route in cx.turns(0..run.routes, warp) {
-                        run.fail(self, cx, route);
-                    }
-                }
-            } else if !run.tiles.is_empty() {
-                self.map(cx, &run);
-            }
-        }
+        let Wait::Stage(gate) = cx.wait else { return perform(&General(self), cx) };
+        // A function of its own, so that the way to the tuned ones stays short.
+        gate.lend(|ticket| {
+            enter(
+                cx.block,
+                ticket,
+                0,
+                #[inline(always)]
+                |settings, cx, _| {
+                    let Settings::Linear(op) = settings else { return };
+                    perform(&General(op), cx);
+                },
+            )
+        });
     }
 }

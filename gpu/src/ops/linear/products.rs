@@ -1,201 +1,145 @@
-//! The inner loop: a segment of a tile, from memory to registers, times each route's inputs.
+//! The loop over a round's pieces.
 //!
-//! A warp issues all loads of a segment and then works on it. Sixteen warps in different places of
-//! that cycle keep enough bytes in flight, with no pipeline to fill or drain.
+//! A warp loads a piece and then works on it, while the L2 cache fetches its next. Sixteen warps in
+//! different places of that cycle keep enough bytes in flight. A second piece in registers would do
+//! as well, but `ptxas` copies it as soon as it is asked for, and so waits for it.
+//!
+//! Shared memory and shuffles share a queue with the loads of all warps. So a warp uses them while it
+//! waits for its own, and not in the middle of its arithmetic.
 
-use core::hint::cold_path;
-use core::ops::Range;
+use super::job::{Job, Round};
+use super::layout::{CHUNK, LANES, TILE_ROWS};
+use super::pieces::{Piece, Pieces, Way, Weights};
+use super::tiling::{TERM_LEN, segment_len};
+use super::{lanes, tiles};
+use crate::simt::{Dtype, F32, Mask, Shared, U32, lane, routine, specialised, with_known};
 
-use super::layout::{CHUNK, Field, GROUP_BYTES, LANES, Layout, TILE_ROWS};
-use super::run::Run;
-use super::tiling::{QUARTERS, Tiling, chunk_len, pass_len, segment_len, segment_passes};
-use super::{Linear, MATRIX, UP_MATRIX};
-use crate::op::Context;
-use crate::simt::{Dtype, F32, Shared, Span, U32, lane};
-
-/// A lane's words of one segment: for each pass, `bits` words for each of its two rows.
-type Words = [U32; 64];
-
-/// For each pass, the scale and bias of each of the lane's two rows.
-type Scales = [[U32; 2]; 4];
-
-/// Leaves the sums of each of `tiles` over each segment of a `panel` in shared memory.
+/// Each warp's first piece of a tuned job's round, which starts to arrive now.
 #[inline(always)]
-pub(super) fn multiply(
-    op: &Linear,
-    cx: &Context,
-    run: &Run,
-    tiling: &Tiling,
-    tiles: &Range<u32>,
-    panel: &Range<u32>,
-) {
-    let round = Round { op, cx, run, tiling, tiles, panel };
-    for warp in cx.phase() {
-        match op.layout.bits {
-            4 => round.multiply::<4>(warp),
-            16 => round.multiply::<16>(warp),
-            8 => round.multiply::<8>(warp),
-            32 => round.multiply::<32>(warp),
-            2 => round.multiply::<2>(warp),
-            3 => round.multiply::<3>(warp),
-            5 => round.multiply::<5>(warp),
-            _ => round.multiply::<6>(warp),
-        }
+pub(super) fn start<'j>(job: &'j Job, round: &'j Round) -> impl Fn(u32) -> Weights + use<'j> {
+    job.cx.block.early(
+        #[inline(always)]
+        move |warp| Pieces::new(job, round, job.bits).first(warp),
+    )
+}
+
+/// Leaves the sums of each piece of a tuned job's round in shared memory. `first` is from [`start`].
+#[inline(always)]
+pub(super) fn multiply_tuned(job: &Job, round: &Round, first: impl Fn(u32) -> Weights) {
+    for warp in job.cx.phase() {
+        let (pieces, dtype) = (Pieces::new(job, round, job.bits), job.op.layout.dtype);
+        with_known!(dtype => take_pieces(job, &pieces.of_type(dtype), warp, &mut first(warp)));
     }
 }
 
-struct Round<'r> {
-    op: &'r Linear,
-    cx: &'r Context<'r>,
-    run: &'r Run,
-    tiling: &'r Tiling,
-    tiles: &'r Range<u32>,
-    panel: &'r Range<u32>,
+/// The same for any job.
+#[inline(always)]
+pub(super) fn multiply(job: &Job, round: &Round) {
+    for warp in job.cx.phase() {
+        specialised!(bits = job.bits, [4, 16, 8, 32, 2, 3, 5, 6] => {
+            let pieces = Pieces::new(job, round, bits);
+            take_pieces(job, &pieces, warp, &mut pieces.first(warp));
+        });
+    }
 }
 
-impl Round<'_> {
-    #[inline(always)]
-    fn multiply<const BITS: u32>(&self, warp: u32) {
-        let Self { op, cx, run, tiling, tiles, panel } = *self;
-        let layout = Layout { bits: BITS, ..op.layout };
-        let (matrix, up_matrix) = (cx.flat::<u8>(MATRIX), cx.flat::<u8>(UP_MATRIX));
-        let (tile_bytes, side_bit) = (op.sizes.tile_bytes, op.sides - 1);
-        let first_tile = run.expert * op.tiles.get() + tiles.start;
-        let pieces = ((tiles.end - tiles.start) << side_bit) * tiling.cuts.panel_segments;
-        // A piece whose inputs have rests takes a second turn for those, and loads its weights again.
-        // In a loop of their own, `ptxas` would keep the addresses of all loads, and spill for them.
-        let (mut index, mut rest_start) = (warp, 0);
-        while index < pieces {
-            let (strip, segment) = tiling.split(index);
-            if panel.start + segment >= panel.end {
-                index += cx.warps;
-                continue;
-            }
-            let (tile, side) = (strip >> side_bit, strip & side_bit);
-            let start = u64::from(first_tile + tile) * u64::from(tile_bytes);
-            let weights = if side == 0 { matrix } else { up_matrix }.part(start, tile_bytes);
-            let first_chunk = (panel.start + segment) * segment_passes(BITS) * QUARTERS;
-            let place = segment * tiling.plane_len + tile * TILE_ROWS;
-            let (words, scales) = load::<BITS>(&layout, weights, first_chunk);
-            let mut rest_flags = U32::splat(0);
-            for route in 0..run.routes.max(1) {
-                let x = tiling.inputs(route).part(segment * segment_len(BITS), segment_len(BITS));
-                let [low, high] = if BITS <= 8 {
-                    let (x, chunks) = (x.after(rest_start), layout.chunks() - first_chunk);
-                    with_codes::<BITS>(&words, &scales, layout.dtype, x, chunks, &mut rest_flags)
-                } else if BITS == 32 {
-                    with_floats(&words, Dtype::F32, x)
-                } else if layout.dtype == Dtype::Bf16 {
-                    with_floats(&words, Dtype::Bf16, x)
-                } else {
-                    with_floats(&words, Dtype::F16, x)
-                };
-                // Lane r now gets row r, and the upper half of the warp aims past the end.
-                let half = low.join(high, LANES);
-                let sums = tiling.sums(route, side).part(place, TILE_ROWS);
-                let mut sum = half + half.swap(2 * LANES);
-                if rest_start > 0 {
-                    cold_path();
-                    sum = sums.pick(lane()) + sum;
+/// A piece with one route or four, or with the rests of their inputs.
+#[derive(Clone, Copy)]
+struct Turn {
+    piece: Piece,
+    route: u32,
+    is_rest: bool,
+}
+
+/// `weights` has the warp's first piece. All turns are one loop: from an inner one `ptxas` would lift
+/// the unpacked codes, and spill them.
+#[inline(always)]
+fn take_pieces(job: &Job, pieces: &Pieces, warp: u32, weights: &mut Weights) {
+    if warp >= pieces.count {
+        return;
+    }
+    let (warps, at_once) = (job.cx.warps, if pieces.way == Way::TileOfFour { 4 } else { 1 });
+    let (mut index, mut turn) = (warp, Turn { piece: pieces.get(warp), route: 0, is_rest: false });
+    while index < pieces.count {
+        let x = Inputs::read(job, pieces, turn);
+        // Or `ptxas` would move those reads down into the arithmetic.
+        job.cx.block.join_lanes();
+        // Without a branch, this fills the gaps in the arithmetic.
+        let next = pieces.get((index + warps).min(pieces.count - 1));
+        pieces.prefetch(next);
+        let (done, (sums, signs)) = (turn, x.times(job, pieces, turn, weights));
+        turn.is_rest = pieces.bits <= 8 && !(signs >> 31).equals(0).all();
+        if !turn.is_rest {
+            turn.route += at_once;
+            if job.is_tuned || turn.route >= job.run.routes {
+                (index, turn.piece, turn.route) = (index + warps, next, 0);
+                if index < pieces.count {
+                    pieces.load(next, weights);
                 }
-                sums.scatter(lane(), sum);
             }
-            (index, rest_start) = if BITS > 8 || rest_flags.equals(0).all() {
-                (index + cx.warps, 0)
-            } else {
-                (index, QUARTERS * chunk_len(BITS))
-            };
         }
+        store(job, pieces.way, done, sums);
     }
 }
 
-/// Lanes past the end of the tile read its last chunk again, and meet inputs of zero.
-#[inline(always)]
-fn load<const BITS: u32>(layout: &Layout, tile: Span<u8>, first_chunk: u32) -> (Words, Scales) {
-    let (mut words, mut scales) = ([U32::splat(0); 64], [[U32::splat(0); 2]; 4]);
-    let own = lane() & (LANES - 1);
-    for pass in 0..segment_passes(BITS) {
-        let chunk = ((lane() >> 3) + first_chunk + pass * QUARTERS).min(layout.chunks() - 1);
-        let (start, first) = (chunk * layout.chunk_bytes(), (pass * 2 * BITS) as usize);
-        for plane in 0..BITS / 2 {
-            let four = tile.stream::<4>(plane * 16 * LANES, start + own * 16);
-            for i in 0..4 {
-                words[first + 4 * plane as usize + i] = four[i];
-            }
-        }
-        if BITS % 2 == 1 {
-            let last = first + 2 * BITS as usize - 1;
-            [words[last - 1], words[last]] = tile.stream(BITS / 2 * 16 * LANES, start + own * 8);
-        }
-        if BITS <= 8 {
-            let start = (chunk >> layout.group_shift) * GROUP_BYTES + own * 8;
-            scales[pass as usize] = tile.stream(0, start + layout.chunks() * layout.chunk_bytes());
-        }
-    }
-    (words, scales)
+/// A turn's inputs, and what it reads of them ahead of its arithmetic.
+struct Inputs {
+    all: Shared,
+    floats: [U32; CHUNK as usize],
+    columns: tiles::Columns,
 }
 
-/// A lane's sums for its two rows. The tile has `chunks` chunks from this segment's first on.
-#[inline(always)]
-fn with_codes<const BITS: u32>(
-    words: &Words,
-    scales: &Scales,
-    dtype: Dtype,
-    x: Shared,
-    chunks: u32,
-    rest_flags: &mut U32,
-) -> [F32; 2] {
-    let (mut sums, step) = ([F32::splat(0.0); 2], chunk_len(BITS));
-    for pass in 0..segment_passes(BITS) {
-        if pass > 0 && pass * QUARTERS >= chunks {
-            cold_path();
-            break;
+impl Inputs {
+    #[inline(always)]
+    fn read(job: &Job, pieces: &Pieces, Turn { piece, route, is_rest }: Turn) -> Self {
+        let start = piece.segment * segment_len(pieces.bits) + u32::from(is_rest) * TERM_LEN;
+        let (all, none) = (job.tiling.inputs_from(route).after(start), U32::splat(0));
+        let mut inputs = Self { all, floats: [none; _], columns: [[[none; _]; _]; _] };
+        if pieces.bits > 8 {
+            inputs.floats = lanes::floats(all);
+        } else if pieces.way == Way::TileOfOne {
+            inputs.columns = tiles::columns(pieces.bits, all);
         }
-        let (x, mut dots) = (x.after(pass * pass_len(BITS)), [U32::splat(0); 2]);
-        for eight in 0..CHUNK / 8 {
-            let [a, b, c, d] = x.by_quarter(4 * eight, step);
-            for row in 0..2 {
-                let first = ((2 * pass + row as u32) * BITS) as usize;
-                dots[row] = dots[row]
-                    .add_products(four_codes::<BITS>(words, first, 2 * eight), [a, b])
-                    .add_products(four_codes::<BITS>(words, first, 2 * eight + 1), [c, d]);
-            }
-        }
-        let [x_step, x_sum, has_rest, _] = x.by_quarter(CHUNK / 2, step);
-        *rest_flags = *rest_flags | has_rest;
-        for row in 0..2 {
-            let [scale, bias] = dtype.widen_pair(scales[pass as usize][row]);
-            let term = dots[row].signed_to_f32().mul_add(scale, bias * F32::from_bits(x_sum));
-            sums[row] = term.mul_add(F32::from_bits(x_step), sums[row]);
-        }
+        inputs
     }
-    sums
+
+    /// A lane's sums for its two rows, and words whose sign tells of a rest.
+    #[inline(always)]
+    fn times(&self, job: &Job, pieces: &Pieces, turn: Turn, weights: &Weights) -> ([F32; 2], U32) {
+        let Pieces { bits, way, dtype, .. } = *pieces;
+        let routes = (job.run.routes - turn.route, job.tiling.route_len);
+        routine!(match way {
+            Way::TileOfOne => tiles::with_one(weights, bits, dtype, &self.columns),
+            Way::TileOfFour =>
+                with_known!(dtype => tiles::with_four(weights, bits, dtype, self.all, routes)),
+            Way::Lanes if bits <= 8 => lanes::with_codes(weights, bits, dtype, self.all),
+            Way::Lanes if bits == 32 =>
+                (lanes::with_floats(weights, Dtype::F32, &self.floats), U32::splat(0)),
+            Way::Lanes =>
+                with_known!(dtype => (lanes::with_floats(weights, dtype, &self.floats), U32::splat(0))),
+        })
+    }
 }
 
-/// Four number `four` of the chunk's row that starts at word `first`, as bytes.
+/// Stores the sums of a turn, after joining the lanes' if they are those of classes.
 #[inline(always)]
-fn four_codes<const BITS: u32>(words: &Words, first: usize, four: u32) -> U32 {
-    let [low, high] = Field::of(BITS, four);
-    let low = words[first + low.word] >> low.in_word & low.mask;
-    low | (words[first + high.word] >> high.in_word & high.mask) << high.in_code
+fn store(job: &Job, way: Way, turn: Turn, [low, high]: [F32; 2]) {
+    let (pair, row) = (lane() & 3, lane() >> 2);
+    if way == Way::TileOfFour {
+        let own = pair * job.tiling.route_sums_len() + row;
+        let is_used = pair.less_than(job.run.routes - turn.route);
+        put(job, turn, own, is_used, low);
+        return put(job, turn, own + LANES, is_used, high);
+    }
+    let (own, distance) = if way == Way::Lanes { (lane(), LANES) } else { (row + pair * LANES, 1) };
+    let half = low.join(high, distance);
+    put(job, turn, own, own.less_than(TILE_ROWS), half + half.swap(2 * distance));
 }
 
-/// A lane's sums for its two rows.
+/// The sums of a rest are added to those that are there.
 #[inline(always)]
-fn with_floats(words: &Words, dtype: Dtype, x: Shared) -> [F32; 2] {
-    let mut sums = [F32::splat(0.0); 2];
-    for four in 0..CHUNK as usize / 4 {
-        let x = x.by_quarter::<4>(4 * four as u32, chunk_len(32));
-        for row in 0..2 {
-            for i in 0..4 {
-                let index = row * CHUNK as usize + 4 * four + i;
-                let weight = match dtype {
-                    Dtype::F32 => F32::from_bits(words[index]),
-                    _ => dtype.widen_pair(words[index / 2])[index % 2],
-                };
-                sums[row] = weight.mul_add(F32::from_bits(x[i]), sums[row]);
-            }
-        }
-    }
-    sums
+fn put(job: &Job, Turn { piece, route, is_rest }: Turn, own: U32, is_used: Mask, sum: F32) {
+    let (sums, own) =
+        (job.tiling.sums_from(route), is_used.select_bits(own + piece.place, u32::MAX));
+    sums.scatter(own, sums.pick(own | if is_rest { 0 } else { u32::MAX }) + sum);
 }

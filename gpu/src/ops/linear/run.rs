@@ -4,14 +4,14 @@ use core::hint::cold_path;
 use core::ops::Range;
 
 use super::tiling::MAX_RUN;
-use super::{IDS, Linear, OWNERS, X};
+use super::{IDS, Linear, OWNERS};
 use crate::op::Context;
-use crate::simt::{Elements, lane};
+use crate::simt::lane;
 
 /// A run of routes, and one block's tiles of it. No run reaches across a multiple of `MAX_RUN`, so
 /// every block finds the same ones.
 pub(super) struct Run {
-    first: u32,
+    pub first: u32,
     pub routes: u32,
     pub expert: u32,
     pub tiles: Range<u32>,
@@ -51,10 +51,15 @@ impl Run {
         op.routes.split(self.first + route)
     }
 
+    /// For an expert that does not exist.
     #[inline(always)]
-    pub fn inputs(&self, op: &Linear, cx: &Context, route: u32) -> Elements {
-        let (row, place) = self.place(op, route);
-        cx.row(X, row, place * op.route_step, op.layout.inputs)
+    pub fn fail_all(&self, op: &Linear, cx: &Context) {
+        cold_path();
+        for warp in cx.phase() {
+            for route in cx.turns(0..self.routes, warp) {
+                self.fail(op, cx, route);
+            }
+        }
     }
 
     #[inline(always)]

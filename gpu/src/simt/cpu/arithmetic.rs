@@ -85,12 +85,36 @@ pub(in crate::simt) fn ballot(mask: Mask) -> u32 {
 }
 
 #[inline(always)]
-pub(in crate::simt) fn add_products(mut sum: U32, bytes: U32, halves: [U32; 2]) -> U32 {
-    for i in 0..4 {
-        let half = halves[i as usize / 2].map(|pair| (pair >> (i % 2 * 16)) as i16 as u32);
-        sum = sum + half * (bytes >> (8 * i) & 0xff);
+pub(in crate::simt) fn add_products(mut sum: U32, unsigned: U32, signed: U32) -> U32 {
+    for shift in [0, 8, 16, 24] {
+        sum = sum + (unsigned >> shift & 0xff) * signed.map(|bytes| (bytes >> shift) as i8 as u32);
     }
     sum
+}
+
+#[inline(always)]
+pub(in crate::simt) fn add_tile_products(mut c: [U32; 4], a: [U32; 4], b: [U32; 2]) -> [U32; 4] {
+    // Each lane meets the words of the four lanes that share its row, and of those with its columns.
+    for word in 0..8 {
+        let (half, holder) = (word / 4, word % 4);
+        for (i, sum) in c.iter_mut().enumerate() {
+            let row = Lanes(from_fn(|lane| a[2 * half + i / 2].0[lane / 4 * 4 + holder]));
+            let column = Lanes(from_fn(|lane| b[half].0[(lane % 4 * 2 + i % 2) * 4 + holder]));
+            *sum = sum.add_products(row, column);
+        }
+    }
+    c
+}
+
+#[inline(always)]
+pub(in crate::simt) fn choose_bytes(low: U32, high: U32, choice: u32) -> U32 {
+    let mut chosen = U32::splat(0);
+    for place in 0..4 {
+        let byte = choice >> (4 * place) & 7;
+        chosen =
+            chosen | (if byte < 4 { low } else { high } >> (byte % 4 * 8) & 0xff) << (8 * place);
+    }
+    chosen
 }
 
 #[cfg(target_arch = "x86_64")]

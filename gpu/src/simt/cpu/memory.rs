@@ -13,7 +13,7 @@ use crate::simt::{F32, Mask, Quad, routine};
 
 pub(in crate::simt) use self::{
     acquire as acquire_from_host, atomic_add as release_add, read_table as read_value,
-    release_to_host as release_store, store as store_once,
+    release_to_host as release_store, store as store_once, stream_words as shared_words,
 };
 
 pub(in crate::simt) type SharedAddress = u64;
@@ -143,6 +143,9 @@ pub(in crate::simt) unsafe fn read_table<T>(address: u64) -> T {
 pub(in crate::simt) fn prefetch(_address: u64, _bytes: u32, _warp: u32, _warps: u32) {}
 
 #[inline(always)]
+pub(in crate::simt) fn prefetch_lines(_address: u64, _offset: U32, _mask: Mask) {}
+
+#[inline(always)]
 pub(in crate::simt) unsafe fn start_copy(to: u64, from: u64, quads: u32) {
     // SAFETY: the caller's contract.
     unsafe { pointer::<[f32; 4]>(from).copy_to_nonoverlapping(pointer(to), quads as usize) }
@@ -265,6 +268,25 @@ pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset:
 }
 
 #[inline(always)]
+pub(in crate::simt) unsafe fn stream_some<const N: usize>(
+    address: u64,
+    start: u32,
+    offset: U32,
+    active: Mask,
+    mut words: [U32; N],
+) -> [U32; N] {
+    for lane in (0..WIDTH).filter(|&lane| active.has(lane)) {
+        let address = address + u64::from(start) + u64::from(offset.0[lane]);
+        // SAFETY: the caller's contract.
+        let own = unsafe { pointer::<[u32; N]>(address).read() };
+        for i in 0..N {
+            words[i].0[lane] = own[i];
+        }
+    }
+    words
+}
+
+#[inline(always)]
 pub(in crate::simt) unsafe fn sum_words(address: u64, quads: u32) -> U32 {
     routine!({
         let start = pointer::<[u32; 4]>(address).cast::<u32>();
@@ -274,19 +296,6 @@ pub(in crate::simt) unsafe fn sum_words(address: u64, quads: u32) -> U32 {
         sums.0[0] = words.iter().fold(0, |sum, &word| word.wrapping_add(sum));
         sums
     })
-}
-
-#[inline(always)]
-pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u64, step: u32) -> [U32; N] {
-    let mut words = [U32::splat(0); N];
-    for quarter in 0..4 {
-        // SAFETY: the caller's contract.
-        let own = unsafe { pointer::<[u32; N]>(address + quarter as u64 * u64::from(step)).read() };
-        for i in 0..N {
-            words[i].0[8 * quarter..][..8].fill(own[i]);
-        }
-    }
-    words
 }
 
 #[inline(always)]

@@ -42,6 +42,16 @@ macro_rules! entry_point {
 }
 pub(crate) use entry_point;
 
+/// Here one copy of `$body` serves every `$case`.
+macro_rules! specialised {
+    ($name:ident = $value:expr, [$($case:literal),+] => $body:expr) => {{
+        let $name = $value;
+        assert!(matches!($name, $($case)|+), "a kernel has no copy for this case");
+        $body
+    }};
+}
+pub(crate) use specialised;
+
 pub(super) fn each_lane(count: u32) -> impl Iterator<Item = u32> {
     0..count.min(WARP)
 }
@@ -183,6 +193,18 @@ impl Block {
     /// A clock.
     pub(crate) fn now_ns(&self) -> u64 {
         (self.launch.now_ns)()
+    }
+
+    /// Every other block has them, so that tests take both ways through a kernel. Small processors
+    /// would be slow to imitate them.
+    pub(crate) fn has_tensor_cores(&self) -> bool {
+        cfg!(target_pointer_width = "64") && self.index.is_multiple_of(2)
+    }
+
+    /// Warps have no registers here between phases, so each calls `load` when it needs the result.
+    #[inline(always)]
+    pub(crate) fn early<T: Copy, F: Fn(u32) -> T>(&self, load: F) -> F {
+        load
     }
 
     /// A barrier for the lanes of one warp, which here never part.

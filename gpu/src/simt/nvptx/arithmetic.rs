@@ -2,7 +2,9 @@
 
 use core::arch::asm;
 
-use super::{ALL_LANES, shuffle, shuffle_xor, this_lane, vote_all, vote_ballot};
+use super::{
+    ALL_LANES, Four, multiply_bytes, shuffle, shuffle_xor, this_lane, vote_all, vote_ballot,
+};
 use crate::simt::lanes::{Lanes, U32};
 use crate::simt::{F32, Mask, WARP};
 
@@ -69,13 +71,32 @@ pub(in crate::simt) fn ballot(mask: Mask) -> u32 {
 }
 
 #[inline(always)]
-pub(in crate::simt) fn add_products(sum: U32, bytes: U32, [low, high]: [U32; 2]) -> U32 {
+pub(in crate::simt) fn add_products(sum: U32, unsigned: U32, signed: U32) -> U32 {
     let mut sum = sum.0[0];
     // SAFETY: arithmetic on registers.
     unsafe {
-        asm!("dp2a.lo.s32.u32 {0}, {2}, {1}, {0};", "dp2a.hi.s32.u32 {0}, {3}, {1}, {0};",
-            inout(reg32) sum, in(reg32) bytes.0[0], in(reg32) low.0[0], in(reg32) high.0[0],
-            options(pure, nomem, nostack));
+        asm!("dp4a.u32.s32 {0}, {1}, {2}, {0};", inout(reg32) sum, in(reg32) unsigned.0[0],
+            in(reg32) signed.0[0], options(pure, nomem, nostack));
     }
     Lanes([sum])
+}
+
+#[inline(always)]
+pub(in crate::simt) fn add_tile_products(c: [U32; 4], a: [U32; 4], b: [U32; 2]) -> [U32; 4] {
+    let ([a0, a1, a2, a3], [b0, b1]) = (a.map(|it| it.0[0]), b.map(|it| it.0[0]));
+    let [c0, c1, c2, c3] = c.map(|it| it.0[0]);
+    // SAFETY: kernel code branches only on values that the whole warp shares.
+    let Four(d0, d1, d2, d3) = unsafe { multiply_bytes(a0, a1, a2, a3, b0, b1, c0, c1, c2, c3) };
+    [d0, d1, d2, d3].map(U32::splat)
+}
+
+#[inline(always)]
+pub(in crate::simt) fn choose_bytes(low: U32, high: U32, choice: u32) -> U32 {
+    let chosen;
+    // SAFETY: arithmetic on registers.
+    unsafe {
+        asm!("prmt.b32 {}, {}, {}, {};", out(reg32) chosen, in(reg32) low.0[0], in(reg32) high.0[0],
+            in(reg32) choice, options(pure, nomem, nostack));
+    }
+    Lanes([chosen])
 }

@@ -7,25 +7,32 @@ use core::arch::{asm, nvptx};
 
 use super::{ALL_LANES, COPIES_IN_BACKGROUND, of_first_lane, this_lane, warp_barrier};
 use crate::simt::lanes::{Lanes, U32};
-use crate::simt::{F32, MAX_COPY, MAX_SUMMED_BYTES, Mask, PASS, Quad, WARP};
+use crate::simt::{F32, LINE_BYTES, MAX_COPY, MAX_SUMMED_BYTES, Mask, PASS, Quad, WARP};
 
 pub(in crate::simt) type SharedAddress = u32;
 
 #[inline(always)]
 pub(in crate::simt) fn check_bounds(_start: u64, _len: u64, _limit: u64) {}
 
+/// An instruction in the lanes for which `$active` holds. Given a branch, LLVM may merge it with one that
+/// the warp takes as a whole, and then `ptxas` prepares every op for warps that have split.
+macro_rules! only_if {
+    ($active:expr, $instruction:expr, $($operands:tt)*) => {
+        // SAFETY: the caller's contract.
+        unsafe {
+            asm!(concat!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ", $instruction, "; }}"),
+                in(reg32) u32::from($active), $($operands)*)
+        }
+    };
+}
+
 /// The quad at `$address` if `$active`, or else zeros.
 macro_rules! load_quad {
     ($instruction:literal, $class:ident $address:expr, $active:expr) => {{
         let mut v = [0.0; 4];
-        if $active {
-            // SAFETY: the caller's contract.
-            unsafe {
-                asm!(concat!($instruction, ".v4.f32 {{{}, {}, {}, {}}}, [{}];"),
-                    out(reg32) v[0], out(reg32) v[1], out(reg32) v[2], out(reg32) v[3],
-                    in($class) $address, options(readonly, nostack));
-            }
-        }
+        only_if!($active, concat!($instruction, ".v4.f32 {{{}, {}, {}, {}}}, [{}]"),
+            inout(reg32) v[0], inout(reg32) v[1], inout(reg32) v[2], inout(reg32) v[3],
+            in($class) $address, options(readonly, nostack));
         Quad(v.map(F32::splat))
     }};
 }
@@ -34,15 +41,9 @@ macro_rules! load_quad {
 macro_rules! store_quad {
     ($instruction:literal, $class:ident $address:expr, $active:expr, $value:expr) => {{
         let v = $value.0.map(|lanes| lanes.0[0]);
-        if $active {
-            // SAFETY: the caller's contract.
-            unsafe {
-                asm!(concat!($instruction, ".v4.f32 [{}], {{{}, {}, {}, {}}};"),
-                    in($class) $address,
-                    in(reg32) v[0], in(reg32) v[1], in(reg32) v[2], in(reg32) v[3],
-                    options(nostack));
-            }
-        }
+        only_if!($active, concat!($instruction, ".v4.f32 [{}], {{{}, {}, {}, {}}}"),
+            in($class) $address, in(reg32) v[0], in(reg32) v[1], in(reg32) v[2], in(reg32) v[3],
+            options(nostack));
     }};
 }
 
@@ -110,38 +111,26 @@ pub(in crate::simt) unsafe fn store_once(address: u64, lanes: u32, value: Quad) 
 #[inline(always)]
 pub(in crate::simt) unsafe fn load_halves(address: u64, lanes: u32) -> [U32; 2] {
     let mut words = [0; 2];
-    if this_lane() < lanes {
-        // SAFETY: the caller's contract.
-        unsafe {
-            asm!("ld.global.v2.u32 {{{}, {}}}, [{}];", out(reg32) words[0], out(reg32) words[1],
-                in(reg64) own(address, 8), options(readonly, nostack));
-        }
-    }
+    only_if!(this_lane() < lanes, "ld.global.v2.u32 {{{}, {}}}, [{}]", inout(reg32) words[0],
+        inout(reg32) words[1], in(reg64) own(address, 8), options(readonly, nostack));
     words.map(U32::splat)
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn store_halves(address: u64, lanes: u32, words: [U32; 2]) {
-    if this_lane() < lanes {
-        // SAFETY: the caller's contract.
-        unsafe {
-            asm!("st.global.v2.u32 [{}], {{{}, {}}};", in(reg64) own(address, 8),
-                in(reg32) words[0].0[0], in(reg32) words[1].0[0], options(nostack));
-        }
-    }
+    only_if!(this_lane() < lanes, "st.global.v2.u32 [{}], {{{}, {}}}", in(reg64) own(address, 8),
+        in(reg32) words[0].0[0], in(reg32) words[1].0[0], options(nostack));
 }
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn gather(address: u64, wide: bool, index: U32, mask: Mask) -> U32 {
     let (index, mut bits) = (u64::from(index.0[0]), 0);
-    // SAFETY: the caller's contract.
-    unsafe {
-        if mask.has(0) && wide {
-            bits = read_u32(address + 4 * index);
-        } else if mask.has(0) {
-            asm!("ld.global.u16 {}, [{}];", out(reg32) bits, in(reg64) address + 2 * index,
-                options(readonly, nostack));
-        }
+    if wide {
+        only_if!(mask.has(0), "ld.global.u32 {}, [{}]", inout(reg32) bits,
+            in(reg64) address + 4 * index, options(readonly, nostack));
+    } else {
+        only_if!(mask.has(0), "ld.global.u16 {}, [{}]", inout(reg32) bits,
+            in(reg64) address + 2 * index, options(readonly, nostack));
     }
     Lanes([bits])
 }
@@ -149,15 +138,12 @@ pub(in crate::simt) unsafe fn gather(address: u64, wide: bool, index: U32, mask:
 #[inline(always)]
 pub(in crate::simt) unsafe fn scatter(address: u64, wide: bool, index: U32, mask: Mask, bits: U32) {
     let (index, bits) = (u64::from(index.0[0]), bits.0[0]);
-    // SAFETY: the caller's contract.
-    unsafe {
-        if mask.has(0) && wide {
-            asm!("st.global.u32 [{}], {};", in(reg64) address + 4 * index, in(reg32) bits,
-                options(nostack));
-        } else if mask.has(0) {
-            asm!("st.global.u16 [{}], {};", in(reg64) address + 2 * index, in(reg32) bits,
-                options(nostack));
-        }
+    if wide {
+        only_if!(mask.has(0), "st.global.u32 [{}], {}", in(reg64) address + 4 * index,
+            in(reg32) bits, options(nostack));
+    } else {
+        only_if!(mask.has(0), "st.global.u16 [{}], {}", in(reg64) address + 2 * index,
+            in(reg32) bits, options(nostack));
     }
 }
 
@@ -206,7 +192,6 @@ pub(in crate::simt) unsafe fn read_value<T>(address: u64) -> T {
 
 #[inline(always)]
 pub(in crate::simt) fn prefetch(address: u64, bytes: u32, warp: u32, warps: u32) {
-    const LINE_BYTES: u32 = 128;
     let mut offset = (warp * WARP + this_lane()) * LINE_BYTES;
     while offset < bytes {
         // SAFETY: a prefetch changes nothing that a program can see.
@@ -216,6 +201,12 @@ pub(in crate::simt) fn prefetch(address: u64, bytes: u32, warp: u32, warps: u32)
         }
         offset += warps * WARP * LINE_BYTES;
     }
+}
+
+#[inline(always)]
+pub(in crate::simt) fn prefetch_lines(address: u64, offset: U32, mask: Mask) {
+    only_if!(mask.has(0), "prefetch.global.L2 [{}]", in(reg64) address + u64::from(offset.0[0]),
+        options(readonly, nostack));
 }
 
 #[inline(always)]
@@ -300,13 +291,8 @@ pub(in crate::simt) unsafe fn read_shared(address: u32) -> f32 {
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn scatter_shared(address: u32, index: U32, mask: Mask, value: F32) {
-    if mask.has(0) {
-        // SAFETY: the caller's contract.
-        unsafe {
-            asm!("st.shared.f32 [{}], {};", in(reg32) address + 4 * index.0[0],
-                in(reg32) value.0[0], options(nostack));
-        }
-    }
+    only_if!(mask.has(0), "st.shared.f32 [{}], {}", in(reg32) address + 4 * index.0[0],
+        in(reg32) value.0[0], options(nostack));
 }
 
 #[inline(always)]
@@ -319,8 +305,10 @@ pub(in crate::simt) unsafe fn count_shared(address: u32, index: U32) {
 
 #[inline(always)]
 pub(in crate::simt) unsafe fn pick_shared(address: u32, index: U32, mask: Mask) -> F32 {
-    // SAFETY: the caller's contract.
-    Lanes([if mask.has(0) { unsafe { read_shared(address + 4 * index.0[0]) } } else { 0.0 }])
+    let mut value = 0.0;
+    only_if!(mask.has(0), "ld.shared.f32 {}, [{}]", inout(reg32) value,
+        in(reg32) address + 4 * index.0[0], options(readonly, nostack));
+    Lanes([value])
 }
 
 #[inline(always)]
@@ -334,13 +322,16 @@ pub(in crate::simt) fn generic_address(address: u32) -> usize {
     generic
 }
 
-/// The `$n` words at `$address`, where `$n` is 2 or 4.
+/// The `$n` words at `$address`, where `$n` is 1, 2 or 4.
 macro_rules! load_words {
     ($instruction:literal, $class:ident $address:expr, $n:expr) => {{
         let mut v = [0; 4];
         // SAFETY: the caller's contract.
         unsafe {
-            if $n == 2 {
+            if $n == 1 {
+                asm!(concat!($instruction, ".u32 {}, [{}];"), out(reg32) v[0], in($class) $address,
+                    options(readonly, nostack));
+            } else if $n == 2 {
                 asm!(concat!($instruction, ".v2.u32 {{{}, {}}}, [{}];"), out(reg32) v[0],
                     out(reg32) v[1], in($class) $address, options(readonly, nostack));
             } else {
@@ -356,6 +347,30 @@ macro_rules! load_words {
 #[inline(always)]
 pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset: U32) -> [U32; N] {
     load_words!("ld.global.cs", reg64 address + u64::from(offset.0[0]), N)
+}
+
+#[inline(always)]
+pub(in crate::simt) unsafe fn stream_some<const N: usize>(
+    address: u64,
+    start: u32,
+    offset: U32,
+    active: Mask,
+    words: [U32; N],
+) -> [U32; N] {
+    let mut v: [u32; 4] = crate::simt::lanes::from_fn(|i| words[i % N].0[0]);
+    let address = address + u64::from(offset.0[0]) + u64::from(start);
+    if N == 1 {
+        only_if!(active.has(0), "ld.global.cs.u32 {}, [{}]", inout(reg32) v[0], in(reg64) address,
+            options(readonly, nostack));
+    } else if N == 2 {
+        only_if!(active.has(0), "ld.global.cs.v2.u32 {{{}, {}}}, [{}]", inout(reg32) v[0],
+            inout(reg32) v[1], in(reg64) address, options(readonly, nostack));
+    } else {
+        only_if!(active.has(0), "ld.global.cs.v4.u32 {{{}, {}, {}, {}}}, [{}]", inout(reg32) v[0],
+            inout(reg32) v[1], inout(reg32) v[2], inout(reg32) v[3], in(reg64) address,
+            options(readonly, nostack));
+    }
+    crate::simt::lanes::from_fn(|i| Lanes([v[i]]))
 }
 
 #[inline(always)]
@@ -375,8 +390,9 @@ pub(in crate::simt) unsafe fn sum_words(address: u64, quads: u32) -> U32 {
 }
 
 #[inline(always)]
-pub(in crate::simt) unsafe fn read_by_quarter<const N: usize>(address: u32, step: u32) -> [U32; N] {
-    load_words!("ld.shared", reg32 address + this_lane() / 8 * step, N)
+pub(in crate::simt) unsafe fn shared_words<const N: usize>(address: u32, offset: U32) -> [U32; N] {
+    // Else `ptxas` moves the load down to its use.
+    load_words!("ld.volatile.shared", reg32 address + offset.0[0], N)
 }
 
 #[inline(always)]

@@ -45,7 +45,24 @@ unsafe extern "unadjusted" {
     fn vote_all(lanes: u32, value: bool) -> bool;
     #[link_name = "llvm.nvvm.vote.ballot.sync"]
     fn vote_ballot(lanes: u32, value: bool) -> u32;
+    #[link_name = "llvm.nvvm.mma.m16n8k32.row.col.u8.s8"]
+    fn multiply_bytes(
+        a0: u32,
+        a1: u32,
+        a2: u32,
+        a3: u32,
+        b0: u32,
+        b1: u32,
+        c0: u32,
+        c1: u32,
+        c2: u32,
+        c3: u32,
+    ) -> Four;
 }
+
+/// What an intrinsic gives in four registers.
+#[repr(C)]
+struct Four(u32, u32, u32, u32);
 
 /// Defines the PTX entry point `$name`, which only a build of `$module` exports and so compiles.
 macro_rules! entry_point {
@@ -73,6 +90,23 @@ macro_rules! routine {
     };
 }
 pub(crate) use routine;
+
+/// Has a copy of `$body` for each `$case`, in which `$name` is that constant. `$value` is one of them.
+macro_rules! specialised {
+    ($name:ident = $value:expr, [$case:literal] => $body:expr) => {{
+        let $name = $case;
+        $body
+    }};
+    ($name:ident = $value:expr, [$case:literal, $($rest:literal),+] => $body:expr) => {{
+        let value = $value;
+        if value == $case {
+            $crate::simt::specialised!($name = value, [$case] => $body)
+        } else {
+            $crate::simt::specialised!($name = value, [$($rest),+] => $body)
+        }
+    }};
+}
+pub(crate) use specialised;
 
 /// The running block.
 pub struct Block {
@@ -117,6 +151,20 @@ impl Block {
             asm!("mov.u64 {}, %globaltimer;", out(reg64) now_ns, options(nomem, nostack));
             of_first_lane(now_ns)
         }
+    }
+
+    /// Whether it can [multiply tiles](super::U32::add_tile_products).
+    #[inline(always)]
+    pub(crate) fn has_tensor_cores(&self) -> bool {
+        cfg!(target_feature = "sm_80")
+    }
+
+    /// Starts each warp's `load` now, for a later phase. Nothing may write what it reads before then.
+    #[inline(always)]
+    pub(crate) fn early<T: Copy, F: Fn(u32) -> T>(&self, load: F) -> impl Fn(u32) -> T + use<T, F> {
+        let loaded = load(self.warp);
+        #[inline(always)]
+        move |_| loaded
     }
 
     /// A barrier for the lanes of one warp.

@@ -1,5 +1,6 @@
 //! Loading a program's weights.
 
+mod joined;
 mod matrix;
 mod shape;
 
@@ -7,6 +8,7 @@ use core::fmt;
 use core::ops::Range;
 
 use deltastep_gpu::ops::Settings;
+pub(crate) use joined::Joined;
 pub use matrix::{GateUp, MatrixData};
 pub use shape::{Format, MatrixShape};
 
