@@ -33,7 +33,10 @@ diff --recursive --exclude=NOTICE tarball root/usr
 
 echo "== selftest on aarch64, in the container's own tree"
 on_board() { qemu-aarch64 -L root "$@"; }
-on_board root/usr/bin/deltastep selftest --device cpu | diff ops -
+# With NEON's dot products, as on an Orin, and without them, as on a Xavier.
+for core in cortex-a76 cortex-a72; do
+    QEMU_CPU=$core on_board root/usr/bin/deltastep selftest --device cpu | diff ops -
+done
 on_board root/usr/bin/deltastep selftest root/usr/share/deltastep/models/cartpole.dstep --device cpu | diff policy -
 tail -n 1 ops
 

@@ -3,13 +3,14 @@
 //! This crate is a part of `deltastep` and is released with it. Its interface changes from release
 //! to release: depend on `deltastep`.
 //!
-//! - [`simt`] is the machine that kernels are written against, and the only module that knows the
-//!   target.
+//! - [`simt`] is the machine that kernels are written against, and the only module of theirs that
+//!   knows the target.
 //! - `math` builds `exp`, the sigmoid and softplus from correctly rounded operations, so that they
 //!   give the same bits on every device.
 //! - [`delta`] is the fused decode step.
 //! - [`ops`] has every other op, each written against [`op`].
 //! - [`program`] is the kernel that walks a list of them.
+//! - [`native`] runs the busiest ops on a CPU's vector units, with the same bits.
 //! - [`commit`] makes a step happen whole or not at all, and [`report`] tells a waiting host.
 //!
 //! The package in the folder `ptx` holds what `cargo xtask ptx` compiled from all this.
@@ -36,6 +37,8 @@ pub const ARITHMETIC_VERSION: u32 = 1;
 pub mod commit;
 pub mod delta;
 mod math;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod native;
 pub mod op;
 pub mod ops;
 pub mod program;

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use deltastep_gpu::native::Bodies;
+
 #[cfg(feature = "cuda")]
 use crate::{CudaOptions, Error, GpuInfo, cuda::Gpu};
 
@@ -14,19 +16,29 @@ use crate::{CudaOptions, Error, GpuInfo, cuda::Gpu};
 pub struct Device {
     #[cfg(feature = "cuda")]
     pub(crate) gpu: Option<Gpu>,
-    #[cfg(not(feature = "cuda"))]
-    _private: (),
+    /// `None` for the quickest that the processor has.
+    pub(crate) bodies: Option<Bodies>,
 }
 
 impl Device {
     /// The CPU executor, which runs the kernels on the calling thread, and on any
     /// [`Threads`](crate::Threads) that an op is lent.
     pub const fn cpu() -> Self {
+        Self::cpu_with(None)
+    }
+
+    /// For tests, and not kept stable: the CPU with each set of bodies that it can run, and that set's
+    /// name. The first has the plain ones, which are the GPU's kernels, and the last is [`Self::cpu`].
+    #[doc(hidden)]
+    pub fn each_cpu() -> impl Iterator<Item = (&'static str, Self)> {
+        Bodies::available().map(|bodies| (bodies.name(), Self::cpu_with(Some(bodies))))
+    }
+
+    const fn cpu_with(bodies: Option<Bodies>) -> Self {
         Self {
             #[cfg(feature = "cuda")]
             gpu: None,
-            #[cfg(not(feature = "cuda"))]
-            _private: (),
+            bodies,
         }
     }
 }
@@ -52,7 +64,7 @@ impl Device {
     ///
     /// As for [`Device::cuda`].
     pub fn cuda_with(options: CudaOptions<'_>) -> Result<Self, Error> {
-        Ok(Self { gpu: Some(Gpu::open(&options)?) })
+        Ok(Self { gpu: Some(Gpu::open(&options)?), bodies: None })
     }
 
     /// What the driver says of the GPU, or `None` for the CPU.

@@ -17,7 +17,8 @@ use crate::{Layer, StandIn};
 ///
 /// | Group | Devices |
 /// |---|---|
-/// | `cpu` | the CPU executor |
+/// | `cpu` | the CPU with its quickest bodies, and with the plain ones |
+/// | `plain` | the second of those alone |
 /// | `stand_in` | the stand-in driver, as a Thor and as an Orin that cannot map memory |
 /// | `mapped` | the first of those alone |
 /// | `gpu` | the GPU, as it opens by default |
@@ -38,6 +39,10 @@ macro_rules! test_on {
     };
     (@cpu $name:ident) => {
         $crate::test_on!(@test $name cpu Target::cpu());
+        $crate::test_on!(@plain $name);
+    };
+    (@plain $name:ident) => {
+        $crate::test_on!(@test $name plain Target::plain());
     };
     (@stand_in $name:ident) => {
         $crate::test_on!(@test $name stand_in Target::stand_in(true));
@@ -112,6 +117,12 @@ impl Target {
     /// The CPU executor.
     pub fn cpu() -> Self {
         Self { device: Arc::new(Device::cpu()), stand_in: None, _gpu_turn: None }
+    }
+
+    /// The CPU executor with the plain bodies, which are the GPU's kernels.
+    pub fn plain() -> Self {
+        let (_, device) = Device::each_cpu().next().unwrap();
+        Self { device: Arc::new(device), stand_in: None, _gpu_turn: None }
     }
 
     /// A new stand-in driver.

@@ -5,16 +5,14 @@ use deltastep_check::{Room, Schedule, Trace, Twin};
 
 use crate::assert_same_results;
 
-/// Runs seeded sequences, and holds them to the reference and on a GPU to the CPU's bits.
+/// Runs seeded sequences, and holds them to the reference and to the bits of the CPU's quickest bodies.
 #[track_caller]
 pub fn assert_right(twin: &Twin, device: &Device, schedule: &Schedule, what: &str) -> Trace {
     let trace = twin.run(device, schedule).unwrap_or_else(|error| panic!("{error}: {what}"));
     if let Err(wrong) = twin.compare(&trace) {
         panic!("{wrong}: {what}, {schedule:?}");
     }
-    if device.gpu().is_some() {
-        assert_same_results(&trace, &twin.run(&Device::cpu(), schedule).unwrap(), what);
-    }
+    assert_same_results(&trace, &twin.run(&Device::cpu(), schedule).unwrap(), what);
     trace
 }
 

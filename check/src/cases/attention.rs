@@ -123,6 +123,18 @@ impl AttentionCase {
         Self { capacity, ..self }
     }
 
+    /// Draws its norms and gate, and either a rotation or, for one KV head, the latent form.
+    #[must_use]
+    pub fn with_seeded_options(self, rng: &mut Rng) -> Self {
+        let has_norms = rng.below(2) == 0;
+        if self.kv_heads == 1 && rng.below(3) == 0 {
+            return Self { shared_dim: Some(1 + rng.below(70)), has_norms, ..self };
+        }
+        let rotated_dim = [0, self.dim, rng.below(self.dim)][rng.below(3)] / 2 * 2;
+        let rope = (rotated_dim > 0).then_some(exact::Rope { rotated_dim, ..QWEN_ROPE });
+        Self { rope, has_norms, gate: [Gate::None, Gate::Own, Gate::InQuery][rng.below(3)], ..self }
+    }
+
     /// Writes it into a twin, with its activations and its cache in `dtype`.
     pub fn record(self, t: &mut Twin, rng: &mut Rng, dtype: Dtype) -> Id<Cache> {
         let Self { heads, kv_heads, dim, shared_dim, capacity, .. } = self;

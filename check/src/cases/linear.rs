@@ -27,6 +27,7 @@ pub fn cases() -> Vec<Case> {
         linear("gelu", MapShape { gating: Some(Gating::Gelu), ..odd }),
         linear("clamped silu", MapShape { gating: Some(CLAMPED_SILU), has_bias: true, ..odd }),
         linear("4 bits, all fused", MapShape::new(21, 576, four_bits).with_everything()),
+        outliers(MapShape::new(17, 640, four_bits)),
         residual(odd),
         experts("a shared input", odd.with_everything(), 1),
         experts("an input for each route", MapShape::new(21, 128, four_bits).with_everything(), 3),
@@ -37,6 +38,19 @@ fn linear(name: &str, shape: MapShape) -> Case {
     let MapShape { outputs, inputs, .. } = shape;
     Case::new(format!("linear, {name}, {outputs} by {inputs}"), move |t, rng, dtype| {
         let (x, y) = (t.input(inputs, dtype), t.output(outputs, dtype));
+        shape.seeded(t, rng).apply(t, x, y);
+    })
+}
+
+/// Some passes of each row then have a second term, and others none.
+fn outliers(shape: MapShape) -> Case {
+    Case::new("linear, 4 bits, beside outliers", move |t, rng, dtype| {
+        let x = t.input_with(shape.inputs, dtype, move |rng| {
+            let mut x = rng.uniform(shape.inputs, -1.0, 1.0);
+            (0..2).for_each(|_| x[rng.below(shape.inputs)] = 200.0);
+            x
+        });
+        let y = t.output(shape.outputs, dtype);
         shape.seeded(t, rng).apply(t, x, y);
     })
 }

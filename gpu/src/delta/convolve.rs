@@ -13,7 +13,7 @@ use crate::simt::{
     Elements, F32, LOADS_MAY_RACE, Loading, Mask, PASS, Quad, Shared, Span, each, passes, sqrt,
 };
 
-const L2_EPS: f32 = 1e-6;
+pub(super) const L2_EPS: f32 = 1e-6;
 
 /// A plane for each age of an input, the newest first.
 type ByAge = [Quad; MAX_TAPS as usize];

@@ -7,7 +7,7 @@ use crate::simt::{Crew, F32, Mask, PASS, Quad, passes, sqrt};
 
 /// While |u| is below this, adding k·u to a finite number cannot round to infinity, since |k| ≤ 1.
 /// And Dᵀk is finite only if all of D is. So checking u checks the whole new state.
-const MAX_CORRECTION: f32 = (1u128 << 102) as f32;
+pub(super) const MAX_CORRECTION: f32 = (1u128 << 102) as f32;
 
 const MAX_PASSES: usize = (MAX_VALUE_DIM / PASS) as usize;
 

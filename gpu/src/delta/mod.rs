@@ -43,6 +43,8 @@ mod finish;
 mod gates;
 mod job;
 mod layout;
+#[cfg(not(target_arch = "nvptx64"))]
+pub(crate) mod native;
 mod op;
 mod params;
 mod prepare;

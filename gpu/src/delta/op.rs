@@ -63,7 +63,7 @@ impl Step {
     }
 
     #[inline(always)]
-    fn params_of(&self, cx: &Context, token: u32, split: Split) -> Params {
+    pub(super) fn params_of(&self, cx: &Context, token: u32, split: Split) -> Params {
         let mut operands = [Tensor::EMPTY; 9];
         for number in 0..9 {
             let operand = cx.operand(number);
@@ -92,7 +92,7 @@ impl Step {
 
     /// The block's jobs, and its number among the blocks that have the same ones.
     #[inline(always)]
-    fn jobs(&self, cx: &Context) -> (Range<u32>, Split, u32) {
+    pub(super) fn jobs(&self, cx: &Context) -> (Range<u32>, Split, u32) {
         let (count, alone) = (cx.sequences() * self.layout.value_heads, Split::in_turn(1, 1));
         if cx.tokens() > 1 {
             // The heads that share a convolution window stay in one block.

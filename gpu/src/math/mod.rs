@@ -4,12 +4,39 @@
 //! bit, and they have no branches, so the four elements of a quad overlap in the pipeline. Each is
 //! within 4 units in the last place of a normal result, GELU within 8, and passes a NaN on. The
 //! sine and cosine have a bound on their absolute error instead.
+//!
+//! On the CPU, those that the native bodies use take any `Floats`, with a parameter that stands in
+//! for `F32`. The GPU's compiler sees them without it.
+
+#[cfg(not(target_arch = "nvptx64"))]
+mod floats;
+
+#[cfg(not(target_arch = "nvptx64"))]
+pub use floats::{Condition, Floats};
 
 use crate::simt::{F32, U32, routine};
 
+/// `routine!`, in such a function. Only a warp's lanes are worth keeping apart.
+#[cfg(not(target_arch = "nvptx64"))]
+macro_rules! routine_of {
+    ($floats:ty, $body:expr) => {
+        if <$floats>::IS_WARP { routine!($body) } else { $body }
+    };
+}
+
+#[cfg(target_arch = "nvptx64")]
+macro_rules! routine_of {
+    ($floats:ty, $body:expr) => {
+        routine!($body)
+    };
+}
+
 /// The polynomial with these coefficients, lowest power first, by Horner's rule.
 #[inline(always)]
-fn polynomial<const N: usize>(x: F32, coefficients: [f32; N]) -> F32 {
+fn polynomial<#[cfg(not(target_arch = "nvptx64"))] F32: Floats, const N: usize>(
+    x: F32,
+    coefficients: [f32; N],
+) -> F32 {
     let mut sum = F32::splat(coefficients[N - 1]);
     for i in (0..N - 1).rev() {
         sum = sum.mul_add(x, coefficients[i]);
@@ -19,7 +46,7 @@ fn polynomial<const N: usize>(x: F32, coefficients: [f32; N]) -> F32 {
 
 /// Splits eˣ into 2ⁿ·eʳ with |r| ≤ ½·ln 2, for x up to 89. Returns 2ⁿ and r.
 #[inline(always)]
-fn reduce(x: F32) -> (F32, F32) {
+fn reduce<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(x: F32) -> (F32, F32) {
     /// Adding this rounds to an integer, and leaves that as a biased exponent in the low bits.
     const ROUNDER: f32 = ((3 << 22) + 127) as f32;
     const LN_2: f32 = core::f32::consts::LN_2;
@@ -34,20 +61,20 @@ fn reduce(x: F32) -> (F32, F32) {
 
 /// (eʳ − 1 − r)/r² for |r| ≤ ½·ln 2, by Taylor's series.
 #[inline(always)]
-fn exp_curvature(r: F32) -> F32 {
+fn exp_curvature<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(r: F32) -> F32 {
     polynomial(r, [1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0])
 }
 
 /// eʳ for |r| ≤ ½·ln 2.
 #[inline(always)]
-fn exp_near_zero(r: F32) -> F32 {
+fn exp_near_zero<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(r: F32) -> F32 {
     exp_curvature(r).mul_add(r, 1.0).mul_add(r, 1.0)
 }
 
 /// eˣ for x ≤ 0. Below about 8e-39 the result is zero.
 #[inline(always)]
-pub fn exp_of_negative(x: F32) -> F32 {
-    routine!({
+pub fn exp_of_negative<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(x: F32) -> F32 {
+    routine_of!(F32, {
         let (power, r) = reduce(x);
         exp_near_zero(r) * power
     })
@@ -75,7 +102,7 @@ pub fn expm1_of_negative(x: F32) -> F32 {
 
 /// 1/d for d from 1 to 2, by Newton's method. A division would branch on the GPU.
 #[inline(always)]
-fn reciprocal(d: F32) -> F32 {
+fn reciprocal<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(d: F32) -> F32 {
     // The best straight line is off by 1/17 at most, and each round squares that.
     let mut r = d.mul_add(-8.0 / 17.0, 24.0 / 17.0);
     for _ in 0..3 {
@@ -86,8 +113,8 @@ fn reciprocal(d: F32) -> F32 {
 
 /// 1/(1 + e⁻ˣ).
 #[inline(always)]
-pub fn sigmoid(x: F32) -> F32 {
-    routine!({
+pub fn sigmoid<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(x: F32) -> F32 {
+    routine_of!(F32, {
         let e = exp_of_negative(-x.abs());
         x.less_than(0.0).select(e, 1.0) * reciprocal(e + 1.0)
     })
@@ -95,15 +122,15 @@ pub fn sigmoid(x: F32) -> F32 {
 
 /// x·sigmoid(x).
 #[inline(always)]
-pub fn silu(x: F32) -> F32 {
+pub fn silu<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(x: F32) -> F32 {
     x * sigmoid(x)
 }
 
 /// ln(1 + eˣ), as max(x, 0) + ln(1 + e) with e = exp(−|x|), which neither overflows nor loses the
 /// tail. That logarithm is 2·atanh(e/(2 + e)), whose series is short for e ≤ 1.
 #[inline(always)]
-pub fn softplus(x: F32) -> F32 {
-    routine!({
+pub fn softplus<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(x: F32) -> F32 {
+    routine_of!(F32, {
         const ATANH: [f32; 7] =
             [1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
 

@@ -7,8 +7,12 @@
 //!
 //! With `cubic` zero this is SiLU. It is also GELU's tanh form, since ½·(1 + tanh x) = σ(2x).
 
+#[cfg(not(target_arch = "nvptx64"))]
+use crate::math::Floats;
 use crate::math::sigmoid;
-use crate::simt::{F32, Quad};
+#[cfg(target_arch = "nvptx64")]
+use crate::simt::F32;
+use crate::simt::Quad;
 
 /// The constants in the formula.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +28,11 @@ pub struct Gating {
 impl Gating {
     /// The limit can hide an infinity, so the caller checks both inputs.
     #[inline(always)]
-    pub(crate) fn of(&self, gate: F32, up: F32) -> F32 {
+    pub(crate) fn of<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(
+        &self,
+        gate: F32,
+        up: F32,
+    ) -> F32 {
         let (gate, up) = (gate.min(self.limit), up.min(self.limit).max(-self.limit));
         let slope = (gate * self.cubic).mul_add(gate, self.linear);
         gate * sigmoid(gate * slope) * (up + self.up_shift)

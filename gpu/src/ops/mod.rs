@@ -10,7 +10,7 @@ pub mod recurrent;
 mod registry;
 pub mod rows;
 pub mod sampling;
-mod squares;
+pub(crate) mod squares;
 mod transfer;
 
 pub use embedding::Embedding;

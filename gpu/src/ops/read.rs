@@ -1,6 +1,9 @@
 //! Reads memory and does nothing with it. No op can move as many bytes in less time, so a profile
 //! ends with this one, and holds the others against it.
 
+#[cfg(not(target_arch = "nvptx64"))]
+mod native;
+
 use crate::op::{Context, MAX_WARPS, Op};
 use crate::simt::{F32, MAX_SUMMED_BYTES, U32, WARP, lane};
 

@@ -155,6 +155,19 @@ macro_rules! ops {
                 }
             }
 
+            /// Runs the op's plain body outside the program kernel.
+            #[cfg(not(target_arch = "nvptx64"))]
+            pub(crate) fn perform(&self, cx: &$crate::op::Context) {
+                match self {
+                    $(Self::$inner(op) => $crate::simt::perform(op, cx),)*
+                    $(Self::$forward(op) => $crate::simt::perform(op, cx),)*
+                    $(#[cfg(feature = "grad")]
+                    Self::$backward(op) => $crate::simt::perform(op, cx),)*
+                    #[cfg(not(feature = "grad"))]
+                    _ => {}
+                }
+            }
+
             /// Runs the ticket's op in the program kernel.
             #[inline(always)]
             pub(crate) fn run(

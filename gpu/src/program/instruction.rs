@@ -103,7 +103,7 @@ impl Portion {
 /// How much of the way from `start` to `end` lies before `at`. It is rounded up, so that as many
 /// blocks as tasks take one each.
 #[inline(always)]
-fn fraction(at: f32, start: f32, end: f32) -> u32 {
+pub(super) fn fraction(at: f32, start: f32, end: f32) -> u32 {
     const ROUNDING: u32 = Share::WHOLE >> 22;
     if at <= start && at < end {
         0

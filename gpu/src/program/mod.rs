@@ -17,6 +17,8 @@ mod barrier;
 mod clocks;
 mod desk;
 mod instruction;
+#[cfg(not(target_arch = "nvptx64"))]
+mod native;
 mod ticket;
 mod vigil;
 mod walk;

@@ -224,6 +224,13 @@ impl Elements {
         self.dtype
     }
 
+    /// The memory that they lie in.
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline(always)]
+    pub fn bytes(&self) -> Span<u8> {
+        Span::new(self.address, u64::from(self.len * self.dtype.bytes()))
+    }
+
     /// The first element, four times in every lane.
     #[inline(always)]
     pub fn load_first(self) -> Loading {

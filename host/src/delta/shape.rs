@@ -2,6 +2,7 @@
 
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Step, Variant};
+use deltastep_gpu::native;
 use deltastep_gpu::program::Instruction;
 use deltastep_gpu::simt::workspace_bytes;
 
@@ -233,6 +234,9 @@ impl DeltaShape {
             i += 1;
         }
         let variant = Variant::of(&layout);
+        let plain_bytes =
+            workspace_bytes(variant.shared_bytes(&layout), variant.register_bytes(&layout));
+        let native_bytes = native::step_workspace_bytes(&layout);
         let needs = Needs {
             weights_bytes: 4 * layout.weights_len() as u64,
             bank_bytes: 4 * layout.bank_len() as u64,
@@ -249,10 +253,8 @@ impl DeltaShape {
                     + 4 * StateShape::step(*self).len() as u64,
                 input_bytes: (input_bytes - super::OUTPUT as u64 * ALIGN) / batch,
             },
-            workspace_bytes: workspace_bytes(
-                variant.shared_bytes(&layout),
-                variant.register_bytes(&layout),
-            ) as u64,
+            workspace_bytes: if plain_bytes > native_bytes { plain_bytes } else { native_bytes }
+                as u64,
             kept_bytes: 0,
         };
         Ok(Plan::new(&needs, capacity))

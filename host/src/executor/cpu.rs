@@ -1,6 +1,7 @@
 //! The CPU as a device: its memory and its mailbox are pieces of the arena.
 
-use deltastep_gpu::simt::{CpuLaunch, Kernel, run_on_cpu};
+use deltastep_gpu::native::{Bodies, NativeKernel, NativeLaunch};
+use deltastep_gpu::simt::CpuLaunch;
 
 use super::plan::{ALIGN, Plan, Region};
 use super::threads::Team;
@@ -8,8 +9,8 @@ use super::{Addresses, Grid};
 use crate::deadline::now_ns;
 use crate::{Memory, Threads, bytes};
 
-/// Blocks for each thread. With a few, each takes several jobs through its pipeline, as on a
-/// Jetson, and a thread that is held up leaves some of its blocks to the others.
+/// Blocks for each thread, with the plain bodies. With a few, each takes several jobs through its
+/// pipeline, as on a Jetson, and a thread that is held up leaves some of its blocks to the others.
 pub(super) const BLOCKS_PER_THREAD: u32 = 4;
 
 /// An arena that is large enough for its plan.
@@ -49,6 +50,7 @@ impl<'m> CpuArena<'m> {
     pub fn launcher(
         self,
         threads: Option<&'m dyn Threads>,
+        bodies: Bodies,
         seed: u64,
     ) -> (Addresses, CpuLauncher<'m>) {
         let split = self.bytes.split_at_mut_checked(self.plan.cpu_mailbox.offset as usize);
@@ -57,13 +59,14 @@ impl<'m> CpuArena<'m> {
         let memory = mailbox + (self.plan.cpu_memory.offset - self.plan.cpu_mailbox.offset);
         let workspaces = self.plan.workspaces.of_mut(front);
         let team = Team::new(threads, workspaces, self.plan.capacity.threads);
-        (Addresses { memory, mailbox }, CpuLauncher { team, seed })
+        (Addresses { memory, mailbox }, CpuLauncher { team, bodies, seed })
     }
 }
 
 /// While it lives, it borrows the whole arena for its kernels.
 pub(super) struct CpuLauncher<'m> {
     pub team: Team<'m>,
+    bodies: Bodies,
     seed: u64,
 }
 
@@ -75,13 +78,14 @@ pub(super) type Launch = unsafe fn(&mut CpuLauncher<'_>, *const (), Grid, *const
 ///
 /// `kernel` is a `K`, and `params` its argument, whose every view is a piece of the plan.
 #[allow(unsafe_code)]
-pub(super) unsafe fn launch<K: Kernel<Params: Sync> + Sync>(
+pub(super) unsafe fn launch<K: NativeKernel>(
     cpu: &mut CpuLauncher<'_>,
     kernel: *const (),
     Grid { blocks, warps, shared_bytes, .. }: Grid,
     params: *const (),
 ) {
-    let launch = CpuLaunch { blocks, warps, shared_bytes, seed: cpu.seed, now_ns };
+    let grid = CpuLaunch { blocks, warps, shared_bytes, seed: cpu.seed, now_ns };
+    let launch = NativeLaunch { bodies: cpu.bodies, threads: cpu.team.size(), grid };
     // SAFETY: the caller's contract. The plan's pieces are aligned, and borrowed exclusively.
-    unsafe { run_on_cpu(&*kernel.cast::<K>(), &*params.cast(), launch, &mut cpu.team) };
+    unsafe { launch.run(&*kernel.cast::<K>(), &*params.cast(), &mut cpu.team) };
 }

@@ -3,6 +3,7 @@
 use core::ffi::CStr;
 
 use deltastep_gpu::delta::MAX_BATCH;
+use deltastep_gpu::native::NativeKernel;
 use deltastep_gpu::op::{Batch, MAX_SHARED_LEN};
 use deltastep_gpu::ops::Entry;
 use deltastep_gpu::program;
@@ -240,10 +241,7 @@ impl Launcher<'_> {
 impl Executor<'_> {
     /// An entry point of kernel `K`.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-    pub fn function<K: Kernel<Params: Sync> + Sync>(
-        &self,
-        entry: &EntryPoint,
-    ) -> Result<Function, Error> {
+    pub fn function<K: NativeKernel>(&self, entry: &EntryPoint) -> Result<Function, Error> {
         #[cfg(feature = "cuda")]
         if let Some(gpu) = self.gpu() {
             return gpu.function(entry);
@@ -299,7 +297,7 @@ impl Executor<'_> {
             return started;
         }
         let (addresses, cpu) =
-            CpuArena::new(&mut self.arena, plan).launcher(*self.threads, sequence);
+            CpuArena::new(&mut self.arena, plan).launcher(*self.threads, self.bodies, sequence);
         start(addresses, Target::Cpu(cpu)).map(drop)
     }
 

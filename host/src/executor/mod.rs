@@ -17,6 +17,8 @@ mod threads;
 
 use core::panic::AssertUnwindSafe;
 
+use deltastep_gpu::native::Bodies;
+
 pub use capacity::Capacity;
 pub(crate) use copies::Pieces;
 pub(crate) use flight::{Flight, Request};
@@ -46,6 +48,8 @@ pub(crate) struct Executor<'a> {
     pub arena: Memory<'a>,
     /// Nothing here relies on their state, so a panic cannot leave it broken for us.
     pub threads: AssertUnwindSafe<Option<&'a dyn Threads>>,
+    /// What the CPU runs.
+    bodies: Bodies,
     /// What its snapshots and recordings belong to.
     pub identity: Identity,
     pub recorder: Option<Recorder<'a>>,
@@ -59,7 +63,6 @@ pub(crate) struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     /// Takes the memory. The mailbox starts as zeros, and device memory with any contents.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     pub fn new(device: &'a Device, arena: Memory<'a>, plan: Plan) -> Result<Self, Error> {
         let needed_bytes = plan.host_bytes();
         #[cfg(feature = "cuda")]
@@ -74,6 +77,7 @@ impl<'a> Executor<'a> {
             plan,
             arena,
             threads: AssertUnwindSafe(None),
+            bodies: device.bodies.unwrap_or_else(Bodies::quickest),
             identity: Fingerprint::default().identity(),
             recorder: None,
             timeout_us: DEFAULT_TIMEOUT_US,

@@ -2,6 +2,7 @@
 
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::Variant;
+use deltastep_gpu::native;
 use deltastep_gpu::ops::{Read, Settings};
 use deltastep_gpu::program::{self as kernel, Instruction};
 use deltastep_gpu::simt::workspace_bytes;
@@ -70,7 +71,7 @@ impl Builder<'_> {
             snapshot_bytes: HEADER_BYTES as u64,
             input_bytes: 0,
         };
-        let (mut shared_len, mut register_bytes, mut index) = (0, 0, 0);
+        let (mut shared_len, mut register_bytes, mut native_bytes, mut index) = (0, 0, 0, 0);
         while index < self.len {
             let Node { name, region, content, .. } = self.nodes[index];
             let bytes = region.bytes.next_multiple_of(ALIGN);
@@ -99,6 +100,9 @@ impl Builder<'_> {
                 }
                 Content::Op(op) => {
                     shared_len = max(shared_len, op.settings.shared_len() as u64);
+                    let rows = self.capacity.rows() as u32;
+                    native_bytes =
+                        max(native_bytes, native::workspace_bytes(&op.settings, rows) as u64);
                     if let Settings::Step(step) = op.settings {
                         let best = Variant::of(&step.layout).register_bytes(&step.layout);
                         let general = Variant::GENERAL.register_bytes(&step.layout);
@@ -118,6 +122,7 @@ impl Builder<'_> {
         shared_len =
             max(shared_len, profiles * Settings::Read(Read { bytes: 0 }).shared_len() as u64);
         let shared_bytes = 4 * (kernel::Program::SHARED_LEN + shared_len as u32);
+        let plain_bytes = workspace_bytes(shared_bytes, register_bytes as usize);
         let needs = Needs {
             weights_bytes: self.weights.end(),
             bank_bytes: self.bank.end().next_multiple_of(ALIGN),
@@ -128,7 +133,7 @@ impl Builder<'_> {
             output_bytes,
             max_blocks: MAX_SHARES as u64,
             recording,
-            workspace_bytes: workspace_bytes(shared_bytes, register_bytes as usize) as u64,
+            workspace_bytes: max(plain_bytes as u64, native_bytes),
             kept_bytes: Memory::kept_bytes::<Node>(self.len) as u64,
         };
         let plan = Plan::new(&needs, self.capacity);

@@ -80,10 +80,12 @@ fn a_step_on_the_cpu_fits_the_stack_that_the_manual_names() {
     let rng = &mut Rng::new(64);
     let layer = Layer::seeded(Config::gdn(2, 256).with_value_dim(512), rng);
     let token = layer.token(1, rng);
-    let step = || layer.on_cpu(1).advance(&[0], &token);
-    let output = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(96 << 10);
-        thread.spawn_scoped(scope, step).unwrap().join().unwrap()
-    });
-    assert_same_bits(&output, &step(), "on a small stack");
+    for (bodies, device) in Device::each_cpu() {
+        let step = || layer.on(&device, 1).advance(&[0], &token);
+        let output = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(96 << 10);
+            thread.spawn_scoped(scope, step).unwrap().join().unwrap()
+        });
+        assert_same_bits(&output, &step(), bodies);
+    }
 }

@@ -33,7 +33,8 @@ fn fuzz(usual_rounds: u64, mut round: impl FnMut(&mut Rng, &mut [u8]) -> bool) {
 /// Does all that a program can do with an image, and says whether its model stepped.
 fn exercise(image: Result<Image<impl Reader>, Error>, rng: &mut Rng, memory: &mut [u8]) -> bool {
     let Ok(image) = image else { return false };
-    let (device, tokens) = (Device::cpu(), 1 + rng.below(2));
+    let (_, device) = Device::each_cpu().nth(rng.below(Device::each_cpu().count())).unwrap();
+    let tokens = 1 + rng.below(2);
     let mut options = ModelOptions::new(Capacity::ONE.with_tokens(tokens));
     if image.vocabulary().is_some() && rng.below(2) == 0 {
         options = options.with_embeddings().with_hidden().with_logits().with_mask();

@@ -114,7 +114,7 @@ test_on!([cpu, gpu]:
 
 fn every_family_has_the_bits_that_it_has_on_the_cpu(device: &Device) {
     for fixture in &FIXTURES {
-        for bits in [Some(32), None, Some(4)] {
+        for bits in [Some(32), None, Some(8), Some(5), Some(4), Some(3)] {
             let image = fixture.packed(bits);
             let [actual, expected] = [device, &Device::cpu()].map(|on| fixture.run(on, &image));
             assert_same_bits(&actual.concat(), &expected.concat(), (fixture.name, bits));
@@ -122,7 +122,7 @@ fn every_family_has_the_bits_that_it_has_on_the_cpu(device: &Device) {
     }
 }
 
-test_on!([gpu, older_images]: every_family_has_the_bits_that_it_has_on_the_cpu);
+test_on!([plain, gpu, older_images]: every_family_has_the_bits_that_it_has_on_the_cpu);
 
 #[test]
 fn quantised_logits_come_closer_to_transformers_with_more_bits() {

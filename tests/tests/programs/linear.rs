@@ -35,7 +35,7 @@ fn affine_formats() -> impl Iterator<Item = (usize, usize, Dtype)> {
     [2, 3, 4, 5, 6, 8].into_iter().flat_map(groups).flatten()
 }
 
-fn storages() -> Vec<Storage> {
+pub fn storages() -> Vec<Storage> {
     let affine = |(bits, group, scale_dtype)| Storage::Affine { bits, group, scale_dtype };
     DTYPES.map(Storage::Float).into_iter().chain(affine_formats().map(affine)).collect()
 }

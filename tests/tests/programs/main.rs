@@ -2,6 +2,7 @@
 //! that can be copied to a board by itself.
 
 // Every op.
+mod bodies;
 mod cases;
 
 // From tokens, and to them.

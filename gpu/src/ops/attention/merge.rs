@@ -1,5 +1,8 @@
 //! Joins the classes' partial results, applies the gate, and moves the end of the cache.
 
+#[cfg(not(target_arch = "nvptx64"))]
+mod native;
+
 use super::Layout;
 use super::entries::quad_at;
 use super::job::Place;

@@ -39,6 +39,8 @@ mod entries;
 mod job;
 mod layout;
 mod merge;
+#[cfg(not(target_arch = "nvptx64"))]
+pub(crate) mod native;
 mod prepare;
 mod room;
 mod rope;

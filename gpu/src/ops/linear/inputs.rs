@@ -14,17 +14,17 @@ use crate::ops::squares;
 use crate::simt::{F32, Loading, PASS, Quad, Shared, lane, routine};
 
 /// 127·256, so that an integer splits into two signed bytes, as tensor cores take them.
-const LARGEST: f32 = 32512.0;
+pub(super) const LARGEST: f32 = 32512.0;
 
 /// Keeps the reciprocal of a step finite.
-const MIN_MAGNITUDE: f32 = 1e-32;
+pub(super) const MIN_MAGNITUDE: f32 = 1e-32;
 
 /// A lane is drowned if its chunk has an input this many times its own largest. Short of that, its
 /// error stays below 1e-3 even where the weights ignore that input.
-const OUTLIER_RATIO: f32 = 64.0;
+pub(super) const OUTLIER_RATIO: f32 = 64.0;
 
 /// One outlier drowns seven lanes. By chance a pass seldom has this many, and it would cost time.
-const MIN_DROWNED: u32 = 4;
+pub(super) const MIN_DROWNED: u32 = 4;
 
 /// Places the inputs of a `panel` of segments, and zeros after the last. The first panel of a run must
 /// also `sum_squares`.

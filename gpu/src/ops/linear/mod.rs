@@ -41,6 +41,8 @@ mod inputs;
 mod job;
 mod lanes;
 mod layout;
+#[cfg(not(target_arch = "nvptx64"))]
+pub(crate) mod native;
 mod outputs;
 mod pieces;
 mod products;

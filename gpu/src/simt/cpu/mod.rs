@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod atomic;
+mod bare;
 mod float_mode;
 mod memory;
 mod order;
@@ -122,6 +123,8 @@ pub unsafe fn run_on_cpu<K: Kernel<Params: Sync> + Sync>(
     loop {
         let (order, paused_at) = (shuffler.order(launch.blocks), AtomicU32::new(NOT_PAUSED));
         workers.run(launch.blocks, &|turn, workspace| {
+            // All ones is a NaN, which makes a read of something never written fail the step.
+            workspace[..workspace_bytes(launch.shared_bytes, 0)].fill(0xff);
             let block = Block::new(order.get(turn), launch, params_address, resumes_at, workspace);
             with_standard_floats(|| kernel.run(&block, params));
             if let Some(point) = block.paused_at.get() {
@@ -161,8 +164,6 @@ impl Block {
         let padding = workspace.as_ptr().addr().wrapping_neg() % ALIGN;
         let shared_bytes = (launch.shared_bytes as usize).next_multiple_of(ALIGN);
         let (shared, registers) = workspace[padding..].split_at_mut(shared_bytes);
-        // All ones is a NaN, which makes a read of something never written fail the step.
-        shared.fill(0xff);
         let register_bytes = registers.len() as u64;
         Self {
             index,

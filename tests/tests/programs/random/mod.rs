@@ -18,6 +18,7 @@ use script::{Outcome, Script};
 test_on!([cpu, stand_in, gpu, older_images, unmapped, op_by_op]:
     any_number_of_blocks_gives_the_bits_of_the_ops_one_at_a_time,
 );
+test_on!([cpu]: any_threads_give_those_bits_too);
 
 const SLOTS: [usize; 2] = [1, 0];
 const TOKENS: usize = 3;
@@ -58,12 +59,11 @@ fn any_number_of_blocks_gives_the_bits_of_the_ops_one_at_a_time(device: &Device)
     assert_scripts_hold(device, None, scripts(), &blocks);
 }
 
-#[test]
-fn any_threads_give_those_bits_too() {
+fn any_threads_give_those_bits_too(device: &Device) {
     let lenders = Lender::each_kind();
     for (number, lent) in lenders.iter().enumerate() {
         let own = scripts().skip(number).step_by(lenders.len());
-        assert_scripts_hold(&Device::cpu(), Some(lent), own, &[None, Some(5)]);
+        assert_scripts_hold(device, Some(lent), own, &[None, Some(5)]);
         assert!(lent.0.runs() > 0);
     }
 }
