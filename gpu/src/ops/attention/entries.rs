@@ -2,7 +2,7 @@
 
 use super::Layout;
 use super::job::{Job, Split};
-use super::layout::OCTET;
+use super::layout::{OCTET, SPLIT};
 use crate::op::Context;
 use crate::simt::{Dtype, F32, Quad, Span, U32};
 
@@ -10,10 +10,13 @@ use crate::simt::{Dtype, F32, Quad, Span, U32};
 pub(super) const LOADS: usize = 4;
 
 /// More fetches would not fit in the registers.
-pub(super) const MAX_DEPTH: u32 = 2;
+const MAX_DEPTH: u32 = 2;
 
-/// The entries of a split that a token attends to. What lies beyond them may be anything, and is
-/// never read.
+/// Those that a warp has in flight. It starts them at the end of a loop, since from anywhere else `ptxas`
+/// moves each load down to its use.
+pub(super) type Fetches = [Fetch; MAX_DEPTH as usize];
+
+/// Entries that a token attends to. What lies beyond them may be anything, and is never read.
 #[derive(Clone, Copy)]
 pub(super) struct Entries {
     bytes: Span<u8>,
@@ -31,10 +34,18 @@ pub(super) struct Fetch([[U32; 4]; LOADS]);
 
 impl Entries {
     #[inline(always)]
-    pub fn of_split(layout: &Layout, cx: &Context, job: &Job, split: Split) -> Self {
-        let len = job.len_of(split);
-        let bytes = job.entries(layout, cx, split.start(), len);
-        Self { bytes, len, depth: 1, entry_len: layout.entry_len(), dtype: layout.dtype }
+    pub fn of_job(layout: &Layout, cx: &Context, job: &Job) -> Self {
+        let (len, entry_len) = (job.position + 1, layout.entry_len());
+        Self { bytes: job.entries(layout, cx), len, depth: 1, entry_len, dtype: layout.dtype }
+    }
+
+    /// Those of a job, narrowed to one of its splits.
+    #[inline(always)]
+    pub fn of_split(self, split: Split) -> Self {
+        let (len, size) =
+            (SPLIT.min(self.len - split.start()), self.entry_len * self.dtype.bytes());
+        let bytes = self.bytes.part(u64::from(split.start()) * u64::from(size), len * size);
+        Self { bytes, len, ..self }
     }
 
     /// Drops the code for other types, if it is `known` to be this one.

@@ -110,11 +110,10 @@ impl Job {
         }
     }
 
-    /// `count` of the head's entries, from position `start` on.
+    /// The cache, from the head's first entry on.
     #[inline(always)]
-    pub fn entries(&self, layout: &Layout, cx: &Context, start: u32, count: u32) -> Span<u8> {
-        let (head_start, size) = (layout.head_start(self.slot, self.kv_head), layout.entry_bytes());
-        cx.flat(ENTRIES).part(head_start + u64::from(start) * u64::from(size), count * size)
+    pub fn entries(&self, layout: &Layout, cx: &Context) -> Span<u8> {
+        cx.flat(ENTRIES).up_to(layout.head_start(self.slot, self.kv_head), u64::MAX)
     }
 
     /// Queries of zero fill the last one.

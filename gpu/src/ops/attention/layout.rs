@@ -6,8 +6,8 @@
 use crate::op::Count;
 use crate::simt::{Dtype, PASS};
 
-/// Positions in a split. At heads of 256 that is 128 KiB: enough to pay for three block barriers, and
-/// what Orin's L2 cache can hold twice for each SM.
+/// Positions in a split. At heads of 256 that is 128 KiB: enough to pay for a block barrier, and what
+/// Orin's L2 cache can hold twice for each SM.
 pub(super) const SPLIT: u32 = 128;
 
 /// Neighbouring elements that a lane loads at once.

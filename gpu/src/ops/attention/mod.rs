@@ -14,9 +14,9 @@
 //!
 //! Positions are cut into splits of 128, and split i belongs to class i mod C, where C follows from
 //! the shape. A task is one class, for one token and a band of up to eight heads that share their
-//! entries. The block readies the queries (`prepare`). For each split of the class it then has three
-//! phases, while the L2 cache fetches the next split: the scores and their softmax (`scores`), and the
-//! weighted values (`values`). A second op joins the classes (`merge`).
+//! entries. The block readies the queries (`prepare`). It then takes the class's splits through a
+//! pipeline (`splits`): the scores and their softmax (`scores`), and the weighted values (`values`). A
+//! second op joins the classes (`merge`).
 //!
 //! Classes keep the partial results few however long the context, and share the splits evenly. They
 //! are numbered with their bits reversed, so that any run of tasks has its share of the busy ones.
@@ -45,6 +45,7 @@ mod prepare;
 mod room;
 mod rope;
 mod scores;
+mod splits;
 mod values;
 
 pub use layout::Layout;
@@ -52,9 +53,8 @@ pub use merge::Merge;
 pub use rope::{MAX_POSITIONS, Rope};
 
 use crate::op::{Context, MAX_WARPS, Op, Wait};
-use crate::simt::{Dtype, specialised};
 use entries::Entries;
-use job::{Job, Split};
+use job::Job;
 use room::Room;
 
 /// Also the first operand of [`Merge`].
@@ -141,12 +141,14 @@ impl Op for Attention {
         while !tasks.is_empty() {
             let job = &Job::new(self, cx, tasks.clone());
             tasks.start = job.next_task;
-            let mut next = job.first_split(layout);
-            if next.is_none() && !job.appends {
+            let first = job.first_split(layout);
+            if first.is_none() && !job.appends {
                 continue;
             }
-            for warp in cx.block.warps() {
-                prefetch(layout, cx, job, next, warp);
+            if let Some(split) = first {
+                for warp in cx.block.warps() {
+                    Entries::of_job(layout, cx, job).of_split(split).prefetch_among(warp, cx.warps);
+                }
             }
             if cx.block.is_warp(0) {
                 cx.flat::<u8>(KEY_NORM).prefetch();
@@ -159,34 +161,7 @@ impl Op for Attention {
             }
             prepare::stage(self, cx, job, room);
             prepare::finish(self, cx, job, room);
-            while let Some(split) = next {
-                next = job.split_after(layout, split);
-                let entries = Entries::of_split(layout, cx, job, split);
-                specialised!(is_bf16 = layout.dtype == Dtype::Bf16, [true, false] => {
-                    let entries = entries.bf16_if(is_bf16);
-                    for warp in cx.phase() {
-                        scores::multiply(layout, cx, job, room, entries, warp);
-                    }
-                });
-                for warp in cx.phase() {
-                    scores::weigh(layout, cx, job, room, split, warp);
-                }
-                specialised!(is_bf16 = layout.dtype == Dtype::Bf16, [true, false] => {
-                    let entries = entries.bf16_if(is_bf16);
-                    for warp in cx.phase() {
-                        values::add_up(layout, cx, job, room, (split, entries), warp);
-                        prefetch(layout, cx, job, next, warp);
-                    }
-                });
-            }
+            splits::attend(layout, cx, job, room, first);
         }
-    }
-}
-
-/// Has the L2 cache fetch a split. That falls to the last half of the warps, which seldom have values to add.
-#[inline(always)]
-fn prefetch(layout: &Layout, cx: &Context, job: &Job, split: Option<Split>, warp: u32) {
-    if let (Some(split), Some(place)) = (split, warp.checked_sub(cx.warps / 2)) {
-        Entries::of_split(layout, cx, job, split).prefetch_among(place, cx.warps / 2);
     }
 }

@@ -140,8 +140,9 @@ fn norm_weight(cx: &Context, is_entry: bool) -> Span<f32> {
 #[inline(always)]
 fn new_entry(op: &Attention, cx: &Context, job: &Job) -> Elements {
     let (len, dtype) = (op.layout.entry_len(), op.layout.dtype);
-    Tensor { bytes: job.entries(&op.layout, cx, job.position, 1), row_stride: len, dtype }
-        .part(0, 0, len)
+    let size = op.layout.entry_bytes();
+    let bytes = job.entries(&op.layout, cx).part(u64::from(job.position) * u64::from(size), size);
+    Tensor { bytes, row_stride: len, dtype }.part(0, 0, len)
 }
 
 impl Attention {

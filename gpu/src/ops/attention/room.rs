@@ -10,8 +10,29 @@ const MAX_PASSES: u32 = Layout::MAX_DIM / PASS;
 /// The areas of a fixed size come first.
 const SQUARES: u32 = 0;
 const RUNNING: u32 = SQUARES + (1 + BAND) * MAX_PASSES;
-const WEIGHTS: u32 = RUNNING + 3 * BAND;
-const QUERIES: u32 = WEIGHTS + BAND * SPLIT;
+const TRAYS: u32 = RUNNING + 2 * BAND;
+const QUERIES: u32 = TRAYS + 3 * TRAY_LEN;
+
+const TRAY_LEN: u32 = BAND * SPLIT + BAND;
+
+/// What goes with a split through the pipeline, by where it starts. There is one for each step.
+#[derive(Clone, Copy)]
+pub(super) struct Tray(u32);
+
+impl Tray {
+    pub const FIRST: Self = Self(TRAYS);
+    const LAST: Self = Self(QUERIES - TRAY_LEN);
+
+    #[inline(always)]
+    pub fn before(self) -> Self {
+        if self.0 == Self::FIRST.0 { Self::LAST } else { Self(self.0 - TRAY_LEN) }
+    }
+
+    #[inline(always)]
+    pub fn after(self) -> Self {
+        if self.0 == Self::LAST.0 { Self::FIRST } else { Self(self.0 + TRAY_LEN) }
+    }
+}
 
 /// What a class knows of each head, from one split to the next.
 #[derive(Clone, Copy)]
@@ -20,8 +41,6 @@ pub(super) enum Running {
     Peak,
     /// The sum of the weights.
     Total,
-    /// What brings earlier sums to the scale of the latest peak.
-    Rescale,
 }
 
 /// A vector is the new entry if its number is 0, and otherwise one of the band's queries.
@@ -70,8 +89,14 @@ impl Room {
 
     /// `[SPLIT, TEAM]`: a team's scores, and then their weights.
     #[inline(always)]
-    pub fn weights(&self, team: u32) -> Shared {
-        self.shared.part(WEIGHTS + team * TEAM * SPLIT, TEAM * SPLIT)
+    pub fn weights(&self, tray: Tray, team: u32) -> Shared {
+        self.shared.part(tray.0 + team * TEAM * SPLIT, TEAM * SPLIT)
+    }
+
+    /// For each head, what brings earlier sums to the scale of the latest peak.
+    #[inline(always)]
+    pub fn rescales(&self, tray: Tray) -> Shared {
+        self.shared.part(tray.0 + BAND * SPLIT, BAND)
     }
 
     /// One float for each head of the band.

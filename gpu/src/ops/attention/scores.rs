@@ -1,14 +1,15 @@
 //! A split's scores, and their weights in the softmax.
 
-use super::entries::{Entries, Fetch, LOADS, MAX_DEPTH, join_all};
+use super::entries::{Entries, Fetch, Fetches, LOADS, join_all};
 use super::job::{Job, Split};
 use super::layout::{OCTET, SPLIT, TEAM};
-use super::room::{Room, Running};
+use super::room::{Room, Running, Tray};
+use super::splits::{Seat, Share};
 use super::{Layout, PEAKS};
 use crate::math::exp_of_negative;
 use crate::op::{Context, Pairs};
 use crate::ops::rows::largest;
-use crate::simt::{F32, Mask, PASS, Quad, WARP, each, lane};
+use crate::simt::{F32, Mask, PASS, Quad, U32, WARP, each, lane};
 
 /// Lanes that share a position, with an octet each of a pass.
 const LANES: u32 = PASS / OCTET;
@@ -16,44 +17,73 @@ const LANES: u32 = PASS / OCTET;
 /// Positions that a warp scores at once.
 const RUN: u32 = WARP / LANES * LOADS as u32;
 
+/// Starts to load a warp's first keys.
+#[inline(always)]
+pub(super) fn start(job: &Job, entries: Entries, seat: Seat) -> Fetches {
+    match tasks(job, entries, seat).next() {
+        Some((_, run)) => fetch(entries, run, 0),
+        None => [Fetch::none(); _],
+    }
+}
+
+/// Each is a team, and a run.
+#[inline(always)]
+fn tasks(job: &Job, entries: Entries, seat: Seat) -> Pairs {
+    Pairs::new(job.teams(), entries.len.div_ceil(RUN), seat.place, seat.count)
+}
+
 /// Leaves the scores in shared memory.
 #[inline(always)]
 pub(super) fn multiply(
     layout: &Layout,
-    cx: &Context,
     job: &Job,
     room: &Room,
-    entries: Entries,
-    warp: u32,
+    tray: Tray,
+    Share { entries, seat, first: mut fetches, .. }: Share,
 ) {
     let (own, passes) = (lane() & (LANES - 1), layout.depth().div_ceil(PASS));
-    for (team, run) in Pairs::new(job.teams(), entries.len.div_ceil(RUN), warp, cx.warps) {
-        let first = (lane() >> LANES.ilog2()) * LOADS as u32 + run * RUN;
-        let mut sums = [F32::splat(0.0); TEAM as usize * LOADS];
-        let mut start = 0;
-        while start < passes {
-            let mut fetches = [Fetch::none(); MAX_DEPTH as usize];
-            for i in 0..entries.depth {
-                if i == 0 || start + i < passes {
-                    fetches[i as usize] = entries.fetch(first, 1, own + (start + i) * LANES);
-                }
+    let mut tasks = tasks(job, entries, seat);
+    let Some((mut team, mut run)) = tasks.next() else { return };
+    let (mut sums, mut start) = ([F32::splat(0.0); TEAM as usize * LOADS], 0);
+    loop {
+        for i in 0..entries.depth {
+            if i == 0 || start + i < passes {
+                add_products(
+                    &mut sums,
+                    &entries.widen(&fetches[i as usize]),
+                    room,
+                    team,
+                    start + i,
+                );
             }
-            for i in 0..entries.depth {
-                if i == 0 || start + i < passes {
-                    add_products(
-                        &mut sums,
-                        &entries.widen(&fetches[i as usize]),
-                        room,
-                        team,
-                        start + i,
-                    );
-                }
-            }
-            start += entries.depth;
         }
-        join_all(&mut sums, [1, 2, 4, 8]);
-        room.weights(team).scatter((first + (own & 3)) * TEAM + (own >> 2), sums[0]);
+        start += entries.depth;
+        if start >= passes {
+            join_all(&mut sums, [1, 2, 4, 8]);
+            room.weights(tray, team)
+                .scatter((first_position(run) + (own & 3)) * TEAM + (own >> 2), sums[0]);
+            let Some(next) = tasks.next() else { return };
+            ((team, run), sums, start) = (next, [F32::splat(0.0); _], 0);
+        }
+        fetches = fetch(entries, run, start);
     }
+}
+
+/// The first of a lane's positions in a run.
+#[inline(always)]
+fn first_position(run: u32) -> U32 {
+    (lane() >> LANES.ilog2()) * LOADS as u32 + run * RUN
+}
+
+/// A run's keys, from pass `start` on.
+#[inline(always)]
+fn fetch(entries: Entries, run: u32, start: u32) -> Fetches {
+    let mut fetches = [Fetch::none(); _];
+    for i in 0..entries.depth {
+        fetches[i as usize] =
+            entries.fetch(first_position(run), 1, (lane() & (LANES - 1)) + (start + i) * LANES);
+    }
+    fetches
 }
 
 /// Adds one pass of a team's queries times a lane's keys.
@@ -78,12 +108,12 @@ pub(super) fn weigh(
     cx: &Context,
     job: &Job,
     room: &Room,
-    split: Split,
+    (split, tray): (Split, Tray),
     warp: u32,
 ) {
     const { assert!(SPLIT == PASS, "a head's scores are one quad") };
     for head in cx.turns(0..job.teams() * TEAM, warp) {
-        let (place, column) = (room.weights(head / TEAM), lane() * TEAM + head % TEAM);
+        let (place, column) = (room.weights(tray, head / TEAM), lane() * TEAM + head % TEAM);
         let (mut old_peak, mut total) = (F32::splat(f32::MIN), F32::splat(0.0));
         if !split.is_first_of_class(layout) {
             old_peak = recall(room, Running::Peak, head);
@@ -108,7 +138,7 @@ pub(super) fn weigh(
 
         room.running(Running::Peak).set(head, peak);
         room.running(Running::Total).set(head, total);
-        room.running(Running::Rescale).set(head, rescale.uniform());
+        room.rescales(tray).set(head, rescale.uniform());
         if head < job.members {
             let start = layout.peaks_start(job.row, job.kv_head, job.first_member + head);
             let lines = cx.flat::<u32>(PEAKS).part(start, 2 * layout.line_len());

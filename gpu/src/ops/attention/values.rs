@@ -1,12 +1,13 @@
 //! A split's weighted values, added to those of its class.
 
-use super::entries::{Entries, Fetch, LOADS, MAX_DEPTH, join_all};
-use super::job::{Job, Split};
+use super::entries::{Entries, Fetch, Fetches, LOADS, join_all};
+use super::job::Job;
 use super::layout::{OCTET, STRIP, TEAM};
-use super::room::{Room, Running};
+use super::room::{Room, Tray};
+use super::splits::{Seat, Share};
 use super::{Layout, SUMS};
 use crate::op::{Context, Pairs};
-use crate::simt::{F32, PASS, Quad, WARP, lane};
+use crate::simt::{F32, PASS, Quad, Span, U32, WARP, lane};
 
 /// Lanes that share a position, with an octet each of a strip.
 const LANES: u32 = STRIP / OCTET;
@@ -17,52 +18,86 @@ const STEP: u32 = WARP / LANES;
 /// Positions in one fetch.
 const RUN: u32 = STEP * LOADS as u32;
 
+/// Starts to load a warp's first values.
+#[inline(always)]
+pub(super) fn start(layout: &Layout, job: &Job, entries: Entries, seat: Seat) -> Fetches {
+    match tasks(layout, job, seat).next() {
+        Some((_, strip)) => fetch(layout, entries, strip, 0),
+        None => [Fetch::none(); _],
+    }
+}
+
+/// Each is a team, and a strip.
+#[inline(always)]
+fn tasks(layout: &Layout, job: &Job, seat: Seat) -> Pairs {
+    Pairs::new(job.teams(), layout.strips(), seat.place, seat.count)
+}
+
+/// The partial sums, from those of the job's first team on.
+#[inline(always)]
+pub(super) fn sums_of(layout: &Layout, cx: &Context, job: &Job) -> Span<f32> {
+    let start = layout.sums_start(job.row, job.kv_head, job.first_member, 0);
+    cx.flat(SUMS).up_to(start.into(), u64::MAX)
+}
+
 /// A warp takes one strip through all positions, so that no sum crosses warps.
 #[inline(always)]
 pub(super) fn add_up(
     layout: &Layout,
-    cx: &Context,
     job: &Job,
     room: &Room,
-    (split, entries): (Split, Entries),
-    warp: u32,
+    tray: Tray,
+    all_sums: Span<f32>,
+    Share { split, entries, seat, first: mut fetches }: Share,
 ) {
-    // These bits of the lane's number leave the joined sums in the order of their elements.
-    let (own_position, own_octet) = (lane() & 1 | lane() >> 3 << 1, lane() >> 1 & (LANES - 1));
-    for (team, strip) in Pairs::new(job.teams(), layout.strips(), warp, cx.warps) {
-        let octet = own_octet + (layout.value_start() / OCTET + strip * LANES);
-        let member = job.first_member + team * TEAM;
-        let start =
-            layout.sums_start(job.row, job.kv_head, member, split.class(layout)) + strip * PASS;
-        let place = cx.flat::<f32>(SUMS).part(start, PASS);
-        let earlier =
-            place.part(0u32, if split.is_first_of_class(layout) { 0 } else { PASS }).load();
-
-        // `[4, TEAM, 2]`: the element of a quad, the head, and the half of the octet.
-        let (mut sums, mut start) = ([F32::splat(0.0); (TEAM * OCTET) as usize], 0);
-        while start < entries.len {
-            let mut fetches = [Fetch::none(); MAX_DEPTH as usize];
-            for run in 0..entries.depth {
-                fetches[run as usize] =
-                    entries.fetch(own_position + start + run * RUN, STEP, octet);
-            }
-            for run in 0..entries.depth {
-                let (values, first) = (entries.widen(&fetches[run as usize]), start + run * RUN);
-                for load in 0..LOADS {
-                    let weights = room
-                        .weights(team)
-                        .part((first + load as u32 * STEP) * TEAM, STEP * TEAM)
-                        .gather(own_position);
-                    for i in 0..(TEAM * OCTET) as usize {
-                        sums[i] =
-                            values[load][i % 2].0[i / 8].mul_add(weights.0[i / 2 % 4], sums[i]);
-                    }
+    let mut tasks = tasks(layout, job, seat);
+    let Some((mut team, mut strip)) = tasks.next() else { return };
+    // `[4, TEAM, 2]`: the element of a quad, the head, and the half of the octet.
+    let (mut sums, mut start) = ([F32::splat(0.0); (TEAM * OCTET) as usize], 0);
+    loop {
+        let place = layout.sums_start(0, 0, team * TEAM, split.class(layout)) + strip * PASS;
+        let place = all_sums.part(place, PASS);
+        let is_last = start + entries.depth * RUN >= entries.len;
+        let earlier = place
+            .part(0u32, if is_last && !split.is_first_of_class(layout) { PASS } else { 0 })
+            .load();
+        for run in 0..entries.depth {
+            let values = entries.widen(&fetches[run as usize]);
+            for load in 0..LOADS {
+                let first = start + run * RUN + load as u32 * STEP;
+                let weights =
+                    room.weights(tray, team).part(first * TEAM, STEP * TEAM).gather(own_position());
+                for i in 0..(TEAM * OCTET) as usize {
+                    sums[i] = values[load][i % 2].0[i / 8].mul_add(weights.0[i / 2 % 4], sums[i]);
                 }
             }
-            start += entries.depth * RUN;
         }
-        join_all(&mut sums, [1, 8, 16]);
-        let rescale = room.running(Running::Rescale).pick((lane() >> 3) + team * TEAM);
-        place.store(earlier.mul_add(rescale, Quad([sums[0], sums[1], sums[2], sums[3]])));
+        start += entries.depth * RUN;
+        if is_last {
+            join_all(&mut sums, [1, 8, 16]);
+            let rescale = room.rescales(tray).pick((lane() >> 3) + team * TEAM);
+            place.store(earlier.mul_add(rescale, Quad([sums[0], sums[1], sums[2], sums[3]])));
+            let Some(next) = tasks.next() else { return };
+            ((team, strip), sums, start) = (next, [F32::splat(0.0); _], 0);
+        }
+        fetches = fetch(layout, entries, strip, start);
     }
+}
+
+/// These bits of the lane's number, and the others for its octet, leave the joined sums in the order of
+/// their elements.
+#[inline(always)]
+fn own_position() -> U32 {
+    lane() & 1 | lane() >> 3 << 1
+}
+
+/// A strip's values, from position `start` on.
+#[inline(always)]
+fn fetch(layout: &Layout, entries: Entries, strip: u32, start: u32) -> Fetches {
+    let octet = (lane() >> 1 & (LANES - 1)) + (layout.value_start() / OCTET + strip * LANES);
+    let mut fetches = [Fetch::none(); _];
+    for run in 0..entries.depth {
+        fetches[run as usize] = entries.fetch(own_position() + (start + run * RUN), STEP, octet);
+    }
+    fetches
 }
