@@ -54,15 +54,15 @@ pub fn all() -> [Contents; Module::COUNT] {
         Contents {
             module: &DELTA_STEP,
             kernels: steps.into(),
-            max_image_bytes: 360_000,
+            max_image_bytes: 400_000,
             max_reloaded_bytes: 128,
             may_unroll: true,
         },
         Contents {
             module: &PROGRAM,
             kernels: vec![program],
-            max_image_bytes: 1_400_000,
-            max_reloaded_bytes: 1600,
+            max_image_bytes: 2_100_000,
+            max_reloaded_bytes: 1800,
             may_unroll: false,
         },
         Contents {

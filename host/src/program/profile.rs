@@ -90,7 +90,8 @@ impl Program<'_> {
     }
 
     /// Shows `visit` each op of the last step from host slices, in order, if that step was
-    /// [profiled](Self::set_profiling). Without the `cuda` feature the clock stands at zero.
+    /// [profiled](Self::set_profiling). Call it right after the step, as the bytes follow from its slots
+    /// as they are now. Without the `cuda` feature the clock stands at zero.
     ///
     /// # Errors
     ///

@@ -20,6 +20,7 @@ mod recurrent;
 // Linear maps and experts.
 mod experts;
 mod linear;
+mod tuned;
 
 // Attention.
 mod attention;
@@ -33,5 +34,6 @@ mod enqueue;
 mod faults;
 mod launches;
 mod memory;
+mod profile;
 mod random;
 mod slots;

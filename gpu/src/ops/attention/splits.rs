@@ -45,7 +45,7 @@ struct Role {
     seat: Seat,
 }
 
-/// Leaves the partial results of the job's classes in memory. No barrier follows.
+/// Leaves the partial results of the job's classes in memory.
 #[inline(always)]
 pub(super) fn attend(layout: &Layout, cx: &Context, job: &Job, room: &Room, first: Option<Split>) {
     let (all, sums) = (Entries::of_job(layout, cx, job), values::sums_of(layout, cx, job));
@@ -55,6 +55,7 @@ pub(super) fn attend(layout: &Layout, cx: &Context, job: &Job, room: &Room, firs
             turn = turn.take(layout, cx, job, room, (all.bf16_if(is_bf16), sums));
         }
     });
+    cx.phase().for_each(drop);
 }
 
 impl Turn {

@@ -167,10 +167,10 @@ impl Op for Linear {
 
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        if tuned::run(self, cx) {
+        let Wait::Stage(gate) = cx.wait else { return perform(&General(self), cx) };
+        if tuned::run(self, cx, gate) {
             return;
         }
-        let Wait::Stage(gate) = cx.wait else { return perform(&General(self), cx) };
         // A function of its own, so that the way to the tuned ones stays short.
         gate.lend(|ticket| {
             enter(

@@ -1,15 +1,16 @@
-//! Decoding: one token of up to four slots, with aligned buffers of f32, in a common format.
+//! Decoding in the program kernel: one token of up to four slots, with aligned buffers of f32, in a common
+//! format.
 //!
-//! Each variant is a copy of the same source, in which those choices are constants. In the program
-//! kernel it is also a function of its own, which does one round for each call. From a loop around that,
-//! `ptxas` would lift so many values that the products have too few registers to overlap.
+//! Each variant is a copy of the same source, in which those choices are constants. It is also a function of
+//! its own, which does one round for each call. From a loop around that, `ptxas` would lift so many values
+//! that the products have too few registers to overlap.
 
 use super::job::Job;
 use super::run::Run;
 use super::{IDS, Linear, OUTPUT, RESIDUAL, X, inputs, outputs, products};
-use crate::op::{Context, Wait};
+use crate::op::Context;
 use crate::ops::Settings;
-use crate::program::enter;
+use crate::program::{Gate, enter};
 use crate::simt::{Dtype, Work, perform};
 
 /// The most rows: one for each pair of a tensor core's columns.
@@ -28,7 +29,7 @@ pub(super) struct Variant {
 
 /// Runs the op and says so, if there is a variant for this launch.
 #[inline(always)]
-pub(super) fn run(op: &Linear, cx: &Context) -> bool {
+pub(super) fn run(op: &Linear, cx: &Context, gate: &Gate) -> bool {
     let is_f32 = |operand| cx.operand(operand).dtype == Dtype::F32;
     let is_aligned =
         (op.layout.inputs | op.route_step).is_multiple_of(4) & cx.operand(X).is_aligned();
@@ -37,10 +38,10 @@ pub(super) fn run(op: &Linear, cx: &Context) -> bool {
         return false;
     }
     match (op.layout.bits, cx.rows() == 1) {
-        (4, true) => take_rounds::<4, true>(op, cx),
-        (16, true) => take_rounds::<16, true>(op, cx),
-        (8, true) => take_rounds::<8, true>(op, cx),
-        (4, false) if op.routes.get() == 1 && !cx.has(IDS) => take_rounds::<4, false>(op, cx),
+        (4, true) => take_rounds::<4, true>(op, cx, gate),
+        (16, true) => take_rounds::<16, true>(op, cx, gate),
+        (8, true) => take_rounds::<8, true>(op, cx, gate),
+        (4, false) if op.routes.get() == 1 && !cx.has(IDS) => take_rounds::<4, false>(op, cx, gate),
         _ => return false,
     }
     true
@@ -48,26 +49,21 @@ pub(super) fn run(op: &Linear, cx: &Context) -> bool {
 
 /// A task is one tile of one route, for all rows.
 #[inline(always)]
-fn take_rounds<const BITS: u32, const IS_ALONE: bool>(op: &Linear, cx: &Context) {
+fn take_rounds<const BITS: u32, const IS_ALONE: bool>(op: &Linear, cx: &Context, gate: &Gate) {
     let mut next = cx.share.of(op.routes.get() * op.tiles.get()).start;
     while let Some(after) = round_after(op, cx, next, IS_ALONE) {
-        match cx.wait {
-            Wait::Launch => {
-                perform(&Round(op, Variant { bits: BITS, is_alone: IS_ALONE }, next), cx)
-            }
-            Wait::Stage(gate) => gate.lend(|ticket| {
-                enter(
-                    cx.block,
-                    ticket,
-                    next,
-                    #[inline(always)]
-                    |settings, cx, number| {
-                        let Settings::Linear(op) = settings else { return };
-                        perform(&Round(op, Variant { bits: BITS, is_alone: IS_ALONE }, number), cx);
-                    },
-                )
-            }),
-        }
+        gate.lend(|ticket| {
+            enter(
+                cx.block,
+                ticket,
+                next,
+                #[inline(always)]
+                |settings, cx, number| {
+                    let Settings::Linear(op) = settings else { return };
+                    perform(&Round(op, Variant { bits: BITS, is_alone: IS_ALONE }, number), cx);
+                },
+            )
+        });
         next = after;
     }
 }

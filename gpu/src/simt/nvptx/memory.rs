@@ -16,12 +16,24 @@ pub(in crate::simt) fn check_bounds(_start: u64, _len: u64, _limit: u64) {}
 
 /// An instruction in the lanes for which `$active` holds. Given a branch, LLVM may merge it with one that
 /// the warp takes as a whole, and then `ptxas` prepares every op for warps that have split.
+#[cfg(not(module = "delta_step"))]
 macro_rules! only_if {
     ($active:expr, $instruction:expr, $($operands:tt)*) => {
         // SAFETY: the caller's contract.
         unsafe {
             asm!(concat!("{{ .reg .pred p; setp.ne.u32 p, {}, 0; @p ", $instruction, "; }}"),
                 in(reg32) u32::from($active), $($operands)*)
+        }
+    };
+}
+
+/// The step's kernels call no op, and need fewer registers with the branch.
+#[cfg(module = "delta_step")]
+macro_rules! only_if {
+    ($active:expr, $instruction:expr, $($operands:tt)*) => {
+        if $active {
+            // SAFETY: the caller's contract.
+            unsafe { asm!(concat!($instruction, ";"), $($operands)*) }
         }
     };
 }
