@@ -9,18 +9,22 @@ from harness.timing import Timer
 _MAX_LAUNCH_DRIFT_US = 0.15
 
 
+def check_fairness(row: Row, timer: Timer) -> bool:
+    """Whether launches are as quick as at the start of the run (see `timing`).
+
+    If not, the row says so, and no target in it may be called met: a slowed peer makes it easier.
+    """
+    row.figures["launch_drift_us"] = drift_us = timer.launch_drift_us()
+    if drift_us > _MAX_LAUNCH_DRIFT_US:
+        row.note = f"not fair to the peers: each launch is {drift_us:.2f} µs slower than at first"
+    return drift_us <= _MAX_LAUNCH_DRIFT_US
+
+
 def judge_speed(
     row: Row, result: Race, ours: Iterable[str], speeds: Mapping[str, float], timer: Timer
 ) -> None:
-    """`speeds` has the speed that we must reach, as a multiple of each peer's.
-
-    If launches have become slower during the run (see `timing`), the row says so and no target in
-    it is called met: a slowed peer makes its target easier.
-    """
-    row.figures["launch_drift_us"] = drift_us = timer.launch_drift_us()
-    fair = drift_us <= _MAX_LAUNCH_DRIFT_US
-    if not fair:
-        row.note = f"not fair to the peers: each launch is {drift_us:.2f} µs slower than at first"
+    """`speeds` has the speed that we must reach, as a multiple of each peer's."""
+    fair = check_fairness(row, timer)
     row.target = ", ".join(
         f"{peer}/{speed:g}" if speed >= 1 else f"{peer}*{1 / speed:.3g}"
         for peer, speed in speeds.items()

@@ -23,6 +23,7 @@ from harness.report import Cell, Row, Table, rates
 from harness.session import Session
 from harness.stage import FLOOR
 from harness.timing import Timing, address, current_stream
+from harness.verdicts import check_fairness
 from harness.zoo import CONTEXT, Setup, Subject, Zoo
 
 _SMALL, _MEDIUM, _LARGE, _KIMI = "qwen3.5-0.8b", "qwen3.5-2b", "qwen3.5-4b", "kimi-linear-48b:4"
@@ -181,8 +182,9 @@ class Models:
                 cell.figures["speed"] = speed = peer_us / timing.median_us
                 cell.text += f", {speed:.2f} x"
                 # The peer that failed may be the faster one.
-                is_unsure = speed >= _TARGET_SPEED and len(result.timings) < len(peers)
-                cell.met = None if is_unsure else speed >= _TARGET_SPEED
+                is_sure = is_fair and len(result.timings) == len(peers)
+                met = speed >= _TARGET_SPEED
+                cell.met = None if met and not is_sure else met
             return cell
 
         qwen = functools.cache(lambda: transformers.Qwen(setup.context))
@@ -197,7 +199,8 @@ class Models:
         row.cells |= result.cells
         for name, timing in result.timings.items():
             row.cells[name].text = _speed(timing).text
-        row.figures = {"least": _TARGET_SPEED, "launch_drift_us": session.timer.launch_drift_us()}
+        row.figures = {"least": _TARGET_SPEED}
+        is_fair = check_fairness(row, session.timer)
         self._fill(row, measure)
 
     def _slots(self, one: Setup, many: Setup, sms: int, row: Row) -> None:
