@@ -9,7 +9,7 @@ use crate::*;
 
 const WIDTH: usize = 256;
 
-/// Two linear maps in a row. Gives the outputs of a few steps, each with new inputs.
+/// Two linear maps in a row, with the plain bodies. Gives the outputs of a few steps, each with new inputs.
 fn outputs(removes_barrier: bool) -> Vec<[f32; WIDTH]> {
     let mut nodes = [Node::EMPTY; 8];
     let mut b = Builder::new(&mut nodes, Capacity::ONE);
@@ -25,7 +25,8 @@ fn outputs(removes_barrier: bool) -> Vec<[f32; WIDTH]> {
     let is_set = |index| index / WIDTH + index % WIDTH == WIDTH - 1;
     let matrix: Vec<f32> =
         (0..WIDTH * WIDTH).map(|index| if is_set(index) { 2.0 } else { 0.0 }).collect();
-    let (device, mut memory) = (Device::cpu(), std::vec![0; b.footprint().host_bytes]);
+    let (_, device) = Device::each_cpu().next().unwrap();
+    let mut memory = std::vec![0; b.footprint().host_bytes];
     let load = |load: &mut Loader| load.matrix(w, MatrixData::float(&matrix[..]));
     let mut program = Program::new(&device, &mut memory[..], &mut b, load).unwrap();
     if removes_barrier {

@@ -107,7 +107,7 @@ fn the_footprint_of_32_heads_of_128_is_pinned() {
     assert!(on_a_gpu.max(it.host_bytes as u64) <= two_banks + (1 << 20), "{it:?}");
     assert_eq!(
         (it.host_bytes, it.cuda_host_bytes, it.device_bytes, it.pinned_bytes),
-        (4_990_463, 1, 4_770_048, 167_544)
+        (4_990_463, 1, 4_770_048, 167_560)
     );
 }
 

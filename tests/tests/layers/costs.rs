@@ -1,8 +1,8 @@
 //! The barriers and the nodes that each layer takes, as its documentation states them.
 
 use deltastep::layers::{
-    Experts, ExpertsProjection, ExpertsShape, Frame, Gdn, GdnShape, Gqa, GqaShape, Kda, KdaShape,
-    Mamba2, Mamba2Shape, Mla, MlaShape, Mlp, MlpProjection, MlpShape,
+    Experts, ExpertsProjection, ExpertsShape, Frame, Gdn, GdnProjection, GdnShape, Gqa, GqaShape,
+    Kda, KdaProjection, KdaShape, Mamba2, Mamba2Shape, Mla, MlaShape, Mlp, MlpProjection, MlpShape,
 };
 use deltastep::{Buffer, Builder, CacheShape, Capacity, Device, Dtype, Format, Node, Router};
 
@@ -79,13 +79,17 @@ fn a_layer_with_every_option_takes_exactly_its_nodes() {
         let state = layer.state(b);
         layer.apply(b, state, x, out);
     });
+    // Neighbours of different formats are not joined.
     let gdn = nodes(|b, frame, x, out| {
-        let layer = Gdn::new(b, GdnShape::new(frame, GDN_STEP, F32));
+        let shape = GdnShape::new(frame, GDN_STEP, F32).with_format(GdnProjection::Z, F16);
+        let layer = Gdn::new(b, shape.with_format(GdnProjection::B, F16));
         let state = layer.state(b);
         layer.apply(b, state, x, out);
     });
     let kda = nodes(|b, frame, x, out| {
-        let layer = Kda::new(b, KdaShape::new(frame, KDA_STEP, F32));
+        let apart = [KdaProjection::K, KdaProjection::B, KdaProjection::Ga];
+        let shape = KdaShape::new(frame, KDA_STEP, F32);
+        let layer = Kda::new(b, apart.into_iter().fold(shape, |it, own| it.with_format(own, F16)));
         let state = layer.state(b);
         layer.apply(b, state, x, out);
     });

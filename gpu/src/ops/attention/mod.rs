@@ -161,7 +161,9 @@ impl Op for Attention {
             }
             prepare::stage(self, cx, job, room);
             prepare::finish(self, cx, job, room);
-            splits::attend(layout, cx, job, room, first);
+            if first.is_some() {
+                splits::attend(layout, cx, job, room, first);
+            }
         }
     }
 }

@@ -59,6 +59,7 @@ fn take_pieces(job: &Job, pieces: &Pieces, warp: u32, weights: &mut Weights) {
         return;
     }
     let (warps, at_once) = (job.cx.warps, if pieces.way == Way::TileOfFour { 4 } else { 1 });
+    let has_one_turn = job.is_alone || (job.is_tuned && pieces.way == Way::TileOfFour);
     let (mut index, mut turn) = (warp, Turn { piece: pieces.get(warp), route: 0, is_rest: false });
     while index < pieces.count {
         let x = Inputs::read(job, pieces, turn);
@@ -71,7 +72,7 @@ fn take_pieces(job: &Job, pieces: &Pieces, warp: u32, weights: &mut Weights) {
         turn.is_rest = pieces.bits <= 8 && !(signs >> 31).equals(0).all();
         if !turn.is_rest {
             turn.route += at_once;
-            if job.is_tuned || turn.route >= job.run.routes {
+            if has_one_turn || turn.route >= job.run.routes {
                 (index, turn.piece, turn.route) = (index + warps, next, 0);
                 if index < pieces.count {
                     pieces.load(next, weights);
