@@ -62,7 +62,7 @@ pub fn all() -> [Contents; Module::COUNT] {
             module: &PROGRAM,
             kernels: vec![program],
             max_image_bytes: 2_100_000,
-            max_reloaded_bytes: 1800,
+            max_reloaded_bytes: 1600,
             may_unroll: false,
         },
         Contents {

@@ -1,10 +1,13 @@
 //! Loads from one split of the cache, and the sums across lanes that follow them.
 
+use core::ops::Range;
+
 use super::Layout;
 use super::job::{Job, Split};
 use super::layout::{OCTET, SPLIT};
+use super::splits::Seat;
 use crate::op::Context;
-use crate::simt::{Dtype, F32, Quad, Span, U32};
+use crate::simt::{Dtype, F32, LINE_BYTES, Quad, Span, U32, WARP, lane};
 
 /// Positions that a lane loads at once.
 pub(super) const LOADS: usize = 4;
@@ -57,6 +60,22 @@ impl Entries {
     #[inline(always)]
     pub fn prefetch_among(self, warp: u32, warps: u32) {
         self.bytes.prefetch_among(warp, warps);
+    }
+
+    /// One warp's part in having the L2 cache fetch these `elements` of each entry. Two lanes share one.
+    #[inline(always)]
+    pub fn prefetch_part(self, elements: Range<u32>, seat: Seat) {
+        let (size, mut first) = (self.dtype.bytes(), seat.place * (WARP / 2));
+        while first < self.len {
+            let entry = ((lane() >> 1) + first) * (self.entry_len * size);
+            let mut start = elements.start * size;
+            while start < elements.end * size {
+                let own = ((lane() & 1) * LINE_BYTES + start).min(elements.end * size - 1);
+                self.bytes.prefetch_lines(entry + own);
+                start += 2 * LINE_BYTES;
+            }
+            first += seat.count * (WARP / 2);
+        }
     }
 
     /// Has each lane load its `octet` of the positions from its `first` on, which are `step` apart.

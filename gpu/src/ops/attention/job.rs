@@ -1,5 +1,6 @@
 //! A token's place in its cache, and the splits that fall to a block.
 
+use core::num::NonZeroU32;
 use core::ops::Range;
 
 use super::layout::{BAND, SPLIT, TEAM};
@@ -44,23 +45,34 @@ fn length(cx: &Context, bank: u32) -> Span<u32> {
 
 /// A split, by its number. All else follows from that, which spares the inner loops' registers.
 #[derive(Clone, Copy)]
-pub(super) struct Split(u32);
+pub(super) struct Split(NonZeroU32);
 
 impl Split {
+    /// It holds one more, so that an `Option` of it is one register too.
+    #[inline(always)]
+    fn new(number: u32) -> Option<Self> {
+        NonZeroU32::new(number.wrapping_add(1)).map(Self)
+    }
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        self.0.get() - 1
+    }
+
     /// Its first position.
     #[inline(always)]
     pub fn start(self) -> u32 {
-        self.0 * SPLIT
+        self.number() * SPLIT
     }
 
     #[inline(always)]
     pub fn class(self, layout: &Layout) -> u32 {
-        self.0 & (layout.classes() - 1)
+        self.number() & (layout.classes() - 1)
     }
 
     #[inline(always)]
     pub fn is_first_of_class(self, layout: &Layout) -> bool {
-        self.0 < layout.classes()
+        self.number() < layout.classes()
     }
 }
 
@@ -135,17 +147,17 @@ impl Job {
 
     #[inline(always)]
     pub fn split_after(&self, layout: &Layout, split: Split) -> Option<Split> {
-        let next = Split(split.0 + layout.classes());
+        let next = Split::new(split.number() + layout.classes())?;
         if next.start() <= self.position {
             return Some(next);
         }
-        self.first_split_from(layout, reversed(split.0, layout.class_bits) + 1)
+        self.first_split_from(layout, reversed(split.number(), layout.class_bits) + 1)
     }
 
     #[inline(always)]
     fn first_split_from(&self, layout: &Layout, rank: u32) -> Option<Split> {
         for rank in rank..self.ranks.end {
-            let split = Split(reversed(rank, layout.class_bits));
+            let split = Split::new(reversed(rank, layout.class_bits))?;
             if split.start() <= self.position {
                 return Some(split);
             }

@@ -90,12 +90,18 @@ fn fetch(entries: Entries, run: u32, start: u32) -> Fetches {
 #[inline(always)]
 fn add_products(sums: &mut [F32], keys: &[[Quad; 2]; LOADS], room: &Room, team: u32, pass: u32) {
     let own = lane() & (LANES - 1);
-    for head in 0..TEAM {
-        let query = room.query(team * TEAM + head, pass);
-        let (low, high) = (query.gather(own), query.gather(own + LANES));
-        for i in 0..LOADS {
-            let sum = &mut sums[head as usize * LOADS + i];
-            *sum = keys[i][1].dot(high, keys[i][0].dot(low, *sum));
+    for half in 0..2 {
+        // One by one, each read would wait behind the other warps' loads.
+        let mut queries = [Quad::default(); TEAM as usize];
+        for head in 0..TEAM {
+            let [a, b, c, d] = room.query(team * TEAM + head, pass).words(half * PASS / 2, own * 4);
+            queries[head as usize] =
+                Quad([F32::from_bits(a), F32::from_bits(b), F32::from_bits(c), F32::from_bits(d)]);
+        }
+        for i in 0..TEAM as usize * LOADS {
+            let (position, head) = (i / TEAM as usize, i % TEAM as usize);
+            let sum = &mut sums[head * LOADS + position];
+            *sum = keys[position][half as usize].dot(queries[head], *sum);
         }
     }
 }

@@ -83,6 +83,7 @@ impl Turn {
         let after = if let Some(split) = scoring { job.split_after(layout, split) } else { None };
         cx.phase().for_each(drop);
         for warp in cx.block.warps() {
+            prefetch(layout, all, [after, weighing], warp, cx.warps);
             if let Some(split) = weighing {
                 scores::weigh(layout, cx, job, room, (split, tray.before()), cx.warps - 1 - warp);
             }
@@ -104,5 +105,22 @@ impl Turn {
         let adds = self.adding.is_some() && warp < count;
         let split = if adds { self.adding } else { self.scoring }?;
         Some(Role { adds, split, seat: Seat { place: warp & (count - 1), count } })
+    }
+}
+
+/// Has the L2 cache fetch what the next turn reads: the keys of one split, and the values of another.
+#[inline(always)]
+fn prefetch(
+    layout: &Layout,
+    all: Entries,
+    [keys, values]: [Option<Split>; 2],
+    warp: u32,
+    warps: u32,
+) {
+    let (count, depth) = (warps / 2, layout.depth());
+    let (split, elements) =
+        if warp < count { (keys, 0..depth) } else { (values, depth..layout.entry_len()) };
+    if let Some(split) = split {
+        all.of_split(split).prefetch_part(elements, Seat { place: warp & (count - 1), count });
     }
 }

@@ -55,12 +55,6 @@ pub(super) fn add_up(
     // `[4, TEAM, 2]`: the element of a quad, the head, and the half of the octet.
     let (mut sums, mut start) = ([F32::splat(0.0); (TEAM * OCTET) as usize], 0);
     loop {
-        let place = layout.sums_start(0, 0, team * TEAM, split.class(layout)) + strip * PASS;
-        let place = all_sums.part(place, PASS);
-        let is_last = start + entries.depth * RUN >= entries.len;
-        let earlier = place
-            .part(0u32, if is_last && !split.is_first_of_class(layout) { PASS } else { 0 })
-            .load();
         for run in 0..entries.depth {
             let values = entries.widen(&fetches[run as usize]);
             for load in 0..LOADS {
@@ -73,7 +67,11 @@ pub(super) fn add_up(
             }
         }
         start += entries.depth * RUN;
-        if is_last {
+        if start >= entries.len {
+            let place = layout.sums_start(0, 0, team * TEAM, split.class(layout)) + strip * PASS;
+            let place = all_sums.part(place, PASS);
+            let earlier =
+                place.part(0u32, if split.is_first_of_class(layout) { 0 } else { PASS }).load();
             join_all(&mut sums, [1, 8, 16]);
             let rescale = room.rescales(tray).pick((lane() >> 3) + team * TEAM);
             place.store(earlier.mul_add(rescale, Quad([sums[0], sums[1], sums[2], sums[3]])));

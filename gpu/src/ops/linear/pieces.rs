@@ -4,7 +4,7 @@ use super::job::{Job, Round};
 use super::layout::{GROUP_BYTES, LANES, Layout, TILE_ROWS};
 use super::tiling::{Cuts, QUARTERS, segment_passes};
 use super::{MATRIX, UP_MATRIX};
-use crate::simt::{Dtype, LINE_BYTES, Mask, Span, U32, WARP, lane, specialised};
+use crate::simt::{Dtype, Mask, Span, U32, WARP, lane, specialised};
 
 /// Who takes which weights of a piece.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,10 +58,11 @@ pub(super) struct Weights {
 }
 
 impl Pieces {
+    /// `is_alone` is true only for a run of one route.
     #[inline(always)]
-    pub fn new(job: &Job, round: &Round, bits: u32) -> Self {
+    pub fn new(job: &Job, round: &Round, bits: u32, is_alone: bool) -> Self {
         let Job { op, cx, run, tiling, .. } = job;
-        let way = match (cx.block.has_tensor_cores() && matches!(bits, 4 | 8), job.is_alone) {
+        let way = match (cx.block.has_tensor_cores() && matches!(bits, 4 | 8), is_alone) {
             (false, _) => Way::Lanes,
             (true, true) => Way::TileOfOne,
             (true, false) => Way::TileOfFour,
@@ -135,16 +136,6 @@ impl Pieces {
             self.load_planes(piece, chunks, weights);
             self.load_scales(piece, chunks, weights);
         });
-    }
-
-    /// Has the L2 cache fetch a piece. Of floats of 32 bits, that is the first half.
-    #[inline(always)]
-    pub fn prefetch(&self, Piece { tile, first_chunk, .. }: Piece) {
-        tile.prefetch_lines(lane() * LINE_BYTES + first_chunk * self.chunk_bytes());
-        if self.bits <= 8 {
-            let chunk = (lane() & (self.piece_chunks() - 1)) + first_chunk;
-            tile.prefetch_lines(self.scales_of(chunk, 0.into()));
-        }
     }
 
     #[inline(always)]

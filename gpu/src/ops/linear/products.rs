@@ -1,8 +1,8 @@
 //! The loop over a round's pieces.
 //!
-//! A warp loads a piece and then works on it, while the L2 cache fetches its next. Sixteen warps in
-//! different places of that cycle keep enough bytes in flight. A second piece in registers would do
-//! as well, but `ptxas` copies it as soon as it is asked for, and so waits for it.
+//! A warp loads a piece and then works on it. Sixteen warps in different places of that cycle keep
+//! enough bytes in flight. Having the L2 cache fetch the next piece gains nothing on a few SMs. On a whole
+//! card it costs up to a fifth of the speed, and slows the ops that follow.
 //!
 //! Shared memory and shuffles share a queue with the loads of all warps. So a warp uses them while it
 //! waits for its own, and not in the middle of its arithmetic.
@@ -19,7 +19,7 @@ use crate::simt::{Dtype, F32, Mask, Shared, U32, lane, routine, specialised, wit
 pub(super) fn start<'j>(job: &'j Job, round: &'j Round) -> impl Fn(u32) -> Weights + use<'j> {
     job.cx.block.early(
         #[inline(always)]
-        move |warp| Pieces::new(job, round, job.bits).first(warp),
+        move |warp| Pieces::new(job, round, job.bits, job.is_alone).first(warp),
     )
 }
 
@@ -27,7 +27,8 @@ pub(super) fn start<'j>(job: &'j Job, round: &'j Round) -> impl Fn(u32) -> Weigh
 #[inline(always)]
 pub(super) fn multiply_tuned(job: &Job, round: &Round, first: impl Fn(u32) -> Weights) {
     for warp in job.cx.phase() {
-        let (pieces, dtype) = (Pieces::new(job, round, job.bits), job.op.layout.dtype);
+        let (pieces, dtype) =
+            (Pieces::new(job, round, job.bits, job.is_alone), job.op.layout.dtype);
         with_known!(dtype => take_pieces(job, &pieces.of_type(dtype), warp, &mut first(warp)));
     }
 }
@@ -36,11 +37,21 @@ pub(super) fn multiply_tuned(job: &Job, round: &Round, first: impl Fn(u32) -> We
 #[inline(always)]
 pub(super) fn multiply(job: &Job, round: &Round) {
     for warp in job.cx.phase() {
-        specialised!(bits = job.bits, [4, 16, 8, 32, 2, 3, 5, 6] => {
-            let pieces = Pieces::new(job, round, bits);
-            take_pieces(job, &pieces, warp, &mut pieces.first(warp));
-        });
+        let is_alone = job.run.routes == 1 && job.cx.block.has_tensor_cores();
+        if is_alone && matches!(job.bits, 4 | 8) {
+            specialised!(bits = job.bits, [4, 8] => take_all(job, round, bits, true, warp));
+        } else {
+            specialised!(bits = job.bits, [4, 16, 8, 32, 2, 3, 5, 6] => {
+                take_all(job, round, bits, false, warp);
+            });
+        }
     }
+}
+
+#[inline(always)]
+fn take_all(job: &Job, round: &Round, bits: u32, is_alone: bool, warp: u32) {
+    let pieces = Pieces::new(job, round, bits, is_alone);
+    take_pieces(job, &pieces, warp, &mut pieces.first(warp));
 }
 
 /// A piece with one route or four, or with the rests of their inputs.
@@ -59,7 +70,11 @@ fn take_pieces(job: &Job, pieces: &Pieces, warp: u32, weights: &mut Weights) {
         return;
     }
     let (warps, at_once) = (job.cx.warps, if pieces.way == Way::TileOfFour { 4 } else { 1 });
-    let has_one_turn = job.is_alone || (job.is_tuned && pieces.way == Way::TileOfFour);
+    let has_one_turn = match pieces.way {
+        Way::Lanes => job.is_alone,
+        Way::TileOfOne => true,
+        Way::TileOfFour => job.is_tuned,
+    };
     let (mut index, mut turn) = (warp, Turn { piece: pieces.get(warp), route: 0, is_rest: false });
     while index < pieces.count {
         let x = Inputs::read(job, pieces, turn);
@@ -67,7 +82,6 @@ fn take_pieces(job: &Job, pieces: &Pieces, warp: u32, weights: &mut Weights) {
         job.cx.block.join_lanes();
         // Without a branch, this fills the gaps in the arithmetic.
         let next = pieces.get((index + warps).min(pieces.count - 1));
-        pieces.prefetch(next);
         let (done, (sums, signs)) = (turn, x.times(job, pieces, turn, weights));
         turn.is_rest = pieces.bits <= 8 && !(signs >> 31).equals(0).all();
         if !turn.is_rest {
