@@ -33,7 +33,7 @@ fn assert_same_in_program(twin: &Twin, device: &Device, schedule: &Schedule, sha
     let mut rig = twin.start(device, schedule.capacity(), room).unwrap();
     rig.set_launch_limit(Some(1 << 30)).unwrap();
     let alone = twin.run(&Device::cpu(), schedule).unwrap();
-    assert_same_results(&rig.run(schedule).unwrap(), &alone, &format!("{shape:?}, {schedule:?}"));
+    assert_same_results(&rig.run(schedule).unwrap(), &alone, format!("{shape:?}, {schedule:?}"));
 }
 
 fn any_shape_has_the_bits_of_the_map_alone(device: &Device) {
