@@ -14,6 +14,8 @@ const CUBINS: &str = "DELTASTEP_CUBINS";
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-env-changed={CUBINS}");
+    // A new module changes no PTX that was there before.
+    println!("cargo::rerun-if-changed=lib.rs");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut cubins = Vec::new();
     if let Some(folder) = env::var_os(CUBINS).filter(|folder| !folder.is_empty()) {

@@ -62,7 +62,7 @@ pub struct Module {
 
 impl Module {
     /// How many modules there are.
-    pub const COUNT: usize = 4;
+    pub const COUNT: usize = 5;
 
     /// The most images of one.
     pub const MAX_IMAGES: usize = 3;
@@ -103,3 +103,6 @@ pub static OPS: Module = module!("ops", 2, 90, 72);
 
 /// The backward ops.
 pub static GRAD: Module = module!("grad", 3, 72);
+
+/// The ops that only a prefill runs.
+pub static PREFILL: Module = module!("prefill", 4, 87, 72);

@@ -10,6 +10,7 @@
 //! - [`delta`] is the fused decode step.
 //! - [`ops`] has every other op, each written against [`op`].
 //! - [`program`] is the kernel that walks a list of them.
+//! - [`prefill`] says which ops take the place of others for many tokens of one sequence.
 //! - [`native`] runs the busiest ops on a CPU's vector units, with the same bits.
 //! - [`commit`] makes a step happen whole or not at all, and [`report`] tells a waiting host.
 //!
@@ -41,6 +42,7 @@ mod math;
 pub mod native;
 pub mod op;
 pub mod ops;
+pub mod prefill;
 pub mod program;
 pub mod report;
 #[allow(unsafe_code)]

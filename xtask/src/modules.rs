@@ -7,14 +7,21 @@ use deltastep_gpu::op::MAX_WARPS;
 use deltastep_gpu::ops::{ENTRIES, Entry, Image};
 use deltastep_gpu::program::Program;
 use deltastep_gpu::simt::WARP;
-use deltastep_ptx::{DELTA_STEP, GRAD, Module, OPS, PROGRAM};
+use deltastep_ptx::{DELTA_STEP, GRAD, Module, OPS, PREFILL, PROGRAM};
 
 /// The step's general kernel, sized for the largest head, sits at its limit on registers.
 const MAX_GENERAL_SPILL_BYTES: u32 = 32;
 
-/// Before Hopper, the largest ops miss their 128 registers by a few.
+/// The largest ops miss their 128 registers by a few.
 const MAX_LARGE_OP_SPILL_BYTES: u32 = 128;
-const LARGE_OPS: [&CStr; 3] = [c"op_linear", c"op_rho", c"op_attention"];
+const LARGE_OPS: [&CStr; 6] = [
+    c"op_linear",
+    c"op_rho",
+    c"op_attention",
+    c"prefill_product",
+    c"prefill_ready",
+    c"prefill_scan",
+];
 
 /// The program kernel holds all of that code, and gives the step a quarter fewer registers.
 const MAX_PROGRAM_SPILL_BYTES: u32 = 512;
@@ -77,6 +84,13 @@ pub fn all() -> [Contents; Module::COUNT] {
             kernels: ops(Image::Backward).collect(),
             max_image_bytes: 400_000,
             max_reloaded_bytes: 0,
+            may_unroll: false,
+        },
+        Contents {
+            module: &PREFILL,
+            kernels: ops(Image::Prefill).collect(),
+            max_image_bytes: 700_000,
+            max_reloaded_bytes: 256,
             may_unroll: false,
         },
     ]

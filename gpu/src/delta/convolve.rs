@@ -10,13 +10,13 @@ use super::{MAX_TAPS, Strip};
 use crate::commit::Ledger;
 use crate::math::silu;
 use crate::simt::{
-    Elements, F32, LOADS_MAY_RACE, Loading, Mask, PASS, Quad, Shared, Span, each, passes, sqrt,
+    Elements, F32, FloatView, LOADS_MAY_RACE, Loading, Mask, PASS, Quad, Span, each, passes, sqrt,
 };
 
 pub(super) const L2_EPS: f32 = 1e-6;
 
 /// A plane for each age of an input, the newest first.
-type ByAge = [Quad; MAX_TAPS as usize];
+pub(super) type ByAge = [Quad; MAX_TAPS as usize];
 
 /// Warp 0 has q, warp 1 has k and warp 2 has v.
 pub(super) struct Convolve;
@@ -202,7 +202,12 @@ impl Prepare for Convolve {
 
 /// Stores the L2 norm of a vector whose `last` pass, from `last_start` on, is still in registers.
 #[inline(always)]
-fn store_normalised(vector: Shared, last_start: u32, last: Quad, scale: f32) -> Mask {
+pub(super) fn store_normalised(
+    vector: impl FloatView,
+    last_start: u32,
+    last: Quad,
+    scale: f32,
+) -> Mask {
     let mut squares = F32::splat(0.0);
     for start in passes(last_start) {
         let y = vector.pass(start).load();

@@ -2,8 +2,8 @@
 
 use super::job::{Job, Jobs, Launch};
 use super::stage::Stage;
-use super::{DEPTH, MAX_VALUE_DIM};
-use crate::simt::{Crew, F32, Mask, PASS, Quad, passes, sqrt};
+use super::{DEPTH, MAX_VALUE_DIM, Rule};
+use crate::simt::{Crew, Elements, F32, FloatView, Mask, PASS, Quad, passes, sqrt};
 
 /// While |u| is below this, adding k·u to a finite number cannot round to infinity, since |k| ≤ 1.
 /// And Dᵀk is finite only if all of D is. So checking u checks the whole new state.
@@ -59,10 +59,7 @@ impl Crew for FinishCrew<'_> {
         }
         if let Some(turn) = phase.checked_sub(1) {
             let stage = jobs.stage(turn);
-            let mut qk = F32::splat(0.0);
-            for start in passes(jobs.layout.key_width()) {
-                qk = stage.qkv(0).pass(start).load().dot(stage.qkv(1).pass(start).load(), qk);
-            }
+            let qk = products(stage.qkv(0), stage.qkv(1));
             let (beta, is_sound) = (stage.beta(), stage.is_sound());
             *pending = Pending { job: jobs.get(turn), qk: qk.sum(), beta, is_sound };
         }
@@ -72,35 +69,65 @@ impl Crew for FinishCrew<'_> {
 /// Writes the output. Returns whether all of the job was finite.
 #[inline(always)]
 fn finish(jobs: &Jobs, stage: &Stage, pending: &Pending) -> bool {
-    let (params, len, width) = (jobs.params, jobs.layout.value_dim, jobs.layout.value_width());
-    let output = jobs.head_in(&params.output, pending.job.row, pending.job.head, len);
-    let (along_k, along_q) = (stage.sums().part(0, width), stage.sums().part(width, width));
+    let Pending { job, qk, beta, is_sound } = *pending;
+    let output = jobs.head_in(&jobs.params.output, job.row, job.head, jobs.layout.value_dim);
+    let head = Head { v: stage.qkv(2), gain: stage.gain(), sums: stage.sums(), qk, beta };
+    head.finish(&jobs.params.rule, output, Mask::splat(is_sound))
+}
 
-    let mut sound = Mask::splat(pending.is_sound);
-    let mut squares = F32::splat(0.0);
-    let [mut o, mut gain] = [[Quad::default(); MAX_PASSES]; 2];
-    for pass in 0..MAX_PASSES {
-        let start = pass as u32 * PASS;
-        if start < width {
-            let u = (stage.qkv(2).pass(start).load() - along_k.pass(start).load()) * pending.beta;
-            sound &= u.is_within(MAX_CORRECTION);
-            o[pass] = u.mul_add(pending.qk, along_q.pass(start).load());
-            gain[pass] = stage.gain().pass(start).load();
-            squares = o[pass].dot(o[pass], squares);
-        }
+/// Each lane's share of q·k.
+#[inline(always)]
+pub(super) fn products<V: FloatView>(q: V, k: V) -> F32 {
+    let mut qk = F32::splat(0.0);
+    for start in passes(q.len()) {
+        qk = q.pass(start).load().dot(k.pass(start).load(), qk);
     }
-    let squares = squares.sum();
-    let inverse_rms = 1.0 / sqrt(squares / len as f32 + params.rule.norm_eps);
+    qk
+}
 
-    for pass in 0..MAX_PASSES {
-        let start = pass as u32 * PASS;
-        if start < width {
-            let y = o[pass] * inverse_rms * gain[pass];
-            output.pass(start).store(y);
-            sound &= y.is_within(params.output.dtype.overflow());
+/// What one head's output for one token follows from.
+pub(super) struct Head<V> {
+    pub v: V,
+    /// The norm's weight times the gate.
+    pub gain: V,
+    /// Dᵀk and then Dᵀq.
+    pub sums: V,
+    pub qk: f32,
+    pub beta: f32,
+}
+
+impl<V: FloatView> Head<V> {
+    /// Writes the output. Returns whether all was finite, and `sound` before.
+    #[inline(always)]
+    pub fn finish(&self, rule: &Rule, output: Elements, mut sound: Mask) -> bool {
+        let (len, width) = (output.len(), self.v.len());
+        let (along_k, along_q) = (self.sums.part(0, width), self.sums.part(width, width));
+
+        let mut squares = F32::splat(0.0);
+        let [mut o, mut gain] = [[Quad::default(); MAX_PASSES]; 2];
+        for pass in 0..MAX_PASSES {
+            let start = pass as u32 * PASS;
+            if start < width {
+                let u = (self.v.pass(start).load() - along_k.pass(start).load()) * self.beta;
+                sound &= u.is_within(MAX_CORRECTION);
+                o[pass] = u.mul_add(self.qk, along_q.pass(start).load());
+                gain[pass] = self.gain.pass(start).load();
+                squares = o[pass].dot(o[pass], squares);
+            }
         }
+        let squares = squares.sum();
+        let inverse_rms = 1.0 / sqrt(squares / len as f32 + rule.norm_eps);
+
+        for pass in 0..MAX_PASSES {
+            let start = pass as u32 * PASS;
+            if start < width {
+                let y = o[pass] * inverse_rms * gain[pass];
+                output.pass(start).store(y);
+                sound &= y.is_within(output.dtype().overflow());
+            }
+        }
+        // One vote, so that `ptxas` knows that the lanes branch alike. Where it loses track of that, it
+        // does so for all ops of the program kernel, which then spill.
+        (sound & Mask::splat(squares.is_finite())).all()
     }
-    // One vote, so that `ptxas` knows that the lanes branch alike. Where it loses track of that, it does
-    // so for all ops of the program kernel, which then spill.
-    (sound & Mask::splat(squares.is_finite())).all()
 }

@@ -2,9 +2,36 @@
 
 use super::job::{Job, Jobs};
 use super::prepare::{Pass, Prepare};
-use super::{Decay, Gate};
+use super::{Decay, Gate, Rule};
 use crate::math::{exp_of_negative, sigmoid, softplus};
-use crate::simt::{Elements, Loading, Mask, Quad, Span, each};
+use crate::simt::{Elements, F32, Loading, Mask, Quad, Span, each};
+
+impl Rule {
+    /// a, from g with its bias. `rate` is exp(A_log).
+    #[inline(always)]
+    pub(super) fn decay_of(&self, x: Quad, rate: f32) -> Quad {
+        let log_decay = if self.decay == Decay::BoundedChannel {
+            each!(sigmoid(x * rate)) * self.lower_bound
+        } else {
+            each!(softplus(x)) * -rate
+        };
+        each!(exp_of_negative(log_decay))
+    }
+
+    /// The output gate, from z with its bias.
+    #[inline(always)]
+    pub(super) fn gate_of(&self, z: Quad) -> Quad {
+        let one = Quad::splat(1.0);
+        let factor = Quad::select(Mask::splat(self.gate == Gate::Silu), z, one);
+        Quad::select(Mask::splat(self.gate == Gate::None), one, factor * each!(sigmoid(z)))
+    }
+
+    /// β, from the same beta in all lanes.
+    #[inline(always)]
+    pub(super) fn beta_of(&self, beta: F32) -> f32 {
+        sigmoid(beta).uniform() * self.beta_scale
+    }
+}
 
 /// The decay of each key channel.
 pub(super) struct Decays;
@@ -54,14 +81,9 @@ impl Prepare for Decays {
 
     #[inline(always)]
     fn work(jobs: &Jobs, Pass { turn, start, .. }: Pass, inputs: &mut DecayInputs) -> Mask {
-        let (x, rate) = (inputs.g.widen() + inputs.bias, inputs.rate);
-        let rule = &jobs.params.rule;
-        let log_decay = if rule.decay == Decay::BoundedChannel {
-            each!(sigmoid(x * rate)) * rule.lower_bound
-        } else {
-            each!(softplus(x)) * -rate
-        };
-        jobs.stage(turn).decay().pass(start).store(each!(exp_of_negative(log_decay)));
+        let x = inputs.g.widen() + inputs.bias;
+        let decay = jobs.params.rule.decay_of(x, inputs.rate);
+        jobs.stage(turn).decay().pass(start).store(decay);
         x.is_finite()
     }
 }
@@ -123,12 +145,9 @@ impl Prepare for Gains {
     fn work(jobs: &Jobs, Pass { turn, start, .. }: Pass, inputs: &mut GainInputs) -> Mask {
         let (beta, z) = (inputs.beta.widen().0[0], inputs.z.widen() + inputs.z_bias);
         let (stage, rule) = (jobs.stage(turn), &jobs.params.rule);
-        let one = Quad::splat(1.0);
-        let factor = Quad::select(Mask::splat(rule.gate == Gate::Silu), z, one);
-        let gate =
-            Quad::select(Mask::splat(rule.gate == Gate::None), one, factor * each!(sigmoid(z)));
+        let gate = rule.gate_of(z);
         stage.gain().pass(start).store(inputs.norm_weight * gate);
-        stage.set_beta(sigmoid(beta).uniform() * rule.beta_scale);
+        stage.set_beta(rule.beta_of(beta));
         z.is_finite() & beta.is_finite()
     }
 }

@@ -31,6 +31,8 @@
 //! gets several blocks: one reads all of S and gives the output, and its writers each read, update
 //! and store a share of S. They repeat a little work and exchange nothing.
 //!
+//! Many tokens of one sequence have a split of their own (`prefill`).
+//!
 //! # Order of sums
 //!
 //! Elements are taken in fours. Four number i belongs to class i mod n. Each class adds up its
@@ -47,8 +49,10 @@ mod layout;
 pub(crate) mod native;
 mod op;
 mod params;
+pub(crate) mod prefill;
 mod prepare;
 mod stage;
+mod tile;
 mod update;
 mod variants;
 

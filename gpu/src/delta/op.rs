@@ -73,6 +73,12 @@ impl Step {
         self.params(&operands, cx.batch, split)
     }
 
+    /// The one that a value head reads.
+    #[inline(always)]
+    pub(super) fn key_head(&self, head: u32) -> u32 {
+        self.per_key_head.divide(head)
+    }
+
     /// The program kernel has one tuned variant, for the heads of published models.
     #[inline(always)]
     const fn is_tuned(&self) -> bool {

@@ -5,20 +5,13 @@
 //! there next, which arrives while it works and stores.
 
 use super::job::{Jobs, Launch, Place};
-use super::layout::{GROUP_ROWS, MAX_KEY_DIM, TILE_COLUMNS};
+use super::layout::{GROUP_ROWS, TILE_COLUMNS};
 use super::stage::Stage;
+use super::tile::{self, MAX_GROUPS, Rows};
 use crate::simt::{
-    COPIES_IN_BACKGROUND, Crew, F32, Quad, STARTS_EARLY, Shared, Span, await_copies,
-    await_launch_ahead, lane,
+    COPIES_IN_BACKGROUND, Crew, F32, Quad, STARTS_EARLY, Shared, await_copies, await_launch_ahead,
+    lane,
 };
-
-const MAX_GROUPS: u32 = MAX_KEY_DIM / GROUP_ROWS;
-
-/// A lane's share of a tile: in each group, four rows of four columns.
-type Tile = [[Quad; 4]; MAX_GROUPS as usize];
-
-/// The elements of a vector over K that belong to a lane's rows, by group.
-type Rows = [Quad; MAX_GROUPS as usize];
 
 /// The warps that own the state.
 pub(super) struct StateCrew<'p>(pub Jobs<'p>);
@@ -107,15 +100,20 @@ impl Crew for StateCrew<'_> {
             await_copies();
             for i in 0..jobs.landings {
                 let (landing, index) = (jobs.landing(own + i), first + i);
-                let mut tile = read(jobs, landing);
+                let mut tile = tile::read(&jobs.layout, landing);
                 if COPIES_IN_BACKGROUND && has_next {
                     landing.start_copy(jobs.tile(*place, next_first + i));
                 }
-                let sum = decay_and_sum(jobs, &mut tile, &decay, &q, &k);
-                store_sums(jobs, &stage, index, sum);
+                let sum = tile::decay_and_sum(&jobs.layout, &mut tile, &decay, &q, &k);
+                stage.sums().scatter(tile::place_of_sum(&jobs.layout, index), sum);
                 if jobs.stores_state(warp) {
                     let u = correction(&stage, index, sum);
-                    write(jobs, &tile, &k, u, jobs.tile_in(spare, head, index));
+                    tile::write(
+                        &jobs.layout,
+                        jobs.tile_in(spare, head, index),
+                        #[inline(always)]
+                        |group, row| tile::corrected(&tile, &k, u, group, row),
+                    );
                 }
                 if !COPIES_IN_BACKGROUND && has_next {
                     landing.start_copy(jobs.tile(*place, next_first + i));
@@ -130,79 +128,12 @@ impl Crew for StateCrew<'_> {
     }
 }
 
-#[inline(always)]
-fn read(jobs: &Jobs, landing: Shared) -> Tile {
-    let mut tile = [[Quad::default(); 4]; MAX_GROUPS as usize];
-    for group in 0..MAX_GROUPS {
-        if group < jobs.layout.groups() {
-            for row in 0..4 {
-                let (start, len) = jobs.layout.run(group, row);
-                tile[group as usize][row as usize] = landing.part(start, len).load();
-            }
-        }
-    }
-    tile
-}
-
-/// Turns the tile into D, and gives one element of Dᵀk or Dᵀq in each lane: bit 1 of the lane's
-/// number is set for Dᵀq, and bits 0, 2 and 3 count 4, 2 and 1 columns.
-#[inline(always)]
-fn decay_and_sum(jobs: &Jobs, tile: &mut Tile, decay: &Rows, q: &Rows, k: &Rows) -> F32 {
-    let (mut along_k, mut along_q) = (Quad::default(), Quad::default());
-    for group in 0..MAX_GROUPS {
-        if group < jobs.layout.groups() {
-            let (decay, q, k) = (&decay[group as usize], &q[group as usize], &k[group as usize]);
-            for row in 0..4 {
-                let element = &mut tile[group as usize][row];
-                *element = *element * decay.0[row];
-                along_k = element.mul_add(k.0[row], along_k);
-                along_q = element.mul_add(q.0[row], along_q);
-            }
-        }
-    }
-
-    // Eight sums run over the same 16 lanes. At each level of the tree a lane keeps half of its sums
-    // and hands its partner the other half, which takes 8 shuffles in place of 32.
-    let mut four = along_k.0;
-    for i in 0..4 {
-        four[i] = along_k.0[i].join(along_q.0[i], 2);
-    }
-    let one = four[0].join(four[2], 4).join(four[1].join(four[3], 4), 8);
-    one + one.swap(16)
-}
-
-#[inline(always)]
-fn store_sums(jobs: &Jobs, stage: &Stage, tile: u32, sum: F32) {
-    let column = ((lane() & 1) << 2) + ((lane() & 4) >> 1) + ((lane() & 8) >> 3);
-    let vector = ((lane() & 2) >> 1) * jobs.layout.value_width();
-    // The upper half of the warp holds the same sums again, and aims past the end.
-    stage.sums().scatter(vector + column + tile * TILE_COLUMNS + (lane() >> 4 << 16), sum);
-}
-
 /// u for this lane's four columns.
 #[inline(always)]
 fn correction(stage: &Stage, tile: u32, sum: F32) -> Quad {
-    let half = lane() & 1;
-    let mut along_k = Quad::default();
-    for (column, holder) in [0, 8, 4, 12].into_iter().enumerate() {
-        along_k.0[column] = sum.of_lane(half + holder);
-    }
-    let v = stage.qkv(2).part(tile * TILE_COLUMNS, TILE_COLUMNS).gather(half);
+    let along_k = tile::along_k(sum);
+    let v = stage.qkv(2).part(tile * TILE_COLUMNS, TILE_COLUMNS).gather(lane() & 1);
     (v - along_k) * stage.beta()
-}
-
-/// Stores D + k·uᵀ.
-#[inline(always)]
-fn write(jobs: &Jobs, tile: &Tile, k: &Rows, u: Quad, to: Span<f32>) {
-    for group in 0..MAX_GROUPS {
-        if group < jobs.layout.groups() {
-            let k = &k[group as usize];
-            for row in 0..4 {
-                let (start, len) = jobs.layout.run(group, row as u32);
-                to.part(start, len).store_once(u.mul_add(k.0[row], tile[group as usize][row]));
-            }
-        }
-    }
 }
 
 #[inline(always)]

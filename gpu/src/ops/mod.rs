@@ -76,4 +76,14 @@ registry::ops! {
         RhoSweep(recurrent::rho::Sweep) = op_rho_sweep,
         RhoGather(recurrent::rho::Gather) = op_rho_gather,
     }
+
+    // These run only as the entry point that is named, for one sequence, in the image of prefill.
+    prefill {
+        Round(linear::prefill::Round) = prefill_round,
+        Product(linear::prefill::Product) = prefill_product,
+        Ready(crate::delta::prefill::Ready) = prefill_ready,
+        Scan(crate::delta::prefill::Scan) = prefill_scan,
+        Finish(crate::delta::prefill::Finish) = prefill_finish,
+        Skip(sampling::Skip) = prefill_skip,
+    }
 }

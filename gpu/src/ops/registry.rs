@@ -16,6 +16,8 @@ pub enum Image {
     Forward,
     /// That of the `grad` feature.
     Backward,
+    /// That of the ops which only a prefill runs.
+    Prefill,
 }
 
 /// An entry point of programs.
@@ -84,6 +86,7 @@ macro_rules! ops {
         inner { $($inner:ident($inner_op:ty),)* }
         forward { $($forward:ident($forward_op:ty) = $forward_entry:ident,)* }
         backward { $($backward:ident($backward_op:ty) = $backward_entry:ident,)* }
+        prefill { $($prefill:ident($prefill_op:ty) = $prefill_entry:ident,)* }
     ) => {
         /// Which op, with its settings.
         #[derive(Clone, Copy, Debug)]
@@ -93,18 +96,21 @@ macro_rules! ops {
             $($inner($inner_op),)*
             $($forward($forward_op),)*
             $($backward($backward_op),)*
+            $($prefill($prefill_op),)*
         }
 
         enum Kind {
             $($inner,)*
             $($forward,)*
             $($backward,)*
+            $($prefill,)*
         }
 
         /// The ops' own entry points.
         pub const ENTRIES: &[Entry] = &[
             $($crate::ops::registry::ops!(@entry $forward_entry $forward_op, Forward),)*
             $($crate::ops::registry::ops!(@entry $backward_entry $backward_op, Backward),)*
+            $($crate::ops::registry::ops!(@entry $prefill_entry $prefill_op, Prefill),)*
         ];
 
         impl Settings {
@@ -114,11 +120,13 @@ macro_rules! ops {
                 enum Place {
                     $($forward,)*
                     $($backward,)*
+                    $($prefill,)*
                 }
                 match self {
                     $(Self::$inner(_) => None,)*
                     $(Self::$forward(_) => Some(Place::$forward as usize),)*
                     $(Self::$backward(_) => Some(Place::$backward as usize),)*
+                    $(Self::$prefill(_) => Some(Place::$prefill as usize),)*
                 }
             }
 
@@ -129,6 +137,7 @@ macro_rules! ops {
                     $(Self::$inner(op) => op.shared_len(),)*
                     $(Self::$forward(op) => op.shared_len(),)*
                     $(Self::$backward(op) => op.shared_len(),)*
+                    $(Self::$prefill(op) => op.shared_len(),)*
                 }
             }
 
@@ -142,6 +151,7 @@ macro_rules! ops {
                     $(Self::$inner(op) => of(op, sequences, tokens),)*
                     $(Self::$forward(op) => of(op, sequences, tokens),)*
                     $(Self::$backward(op) => of(op, sequences, tokens),)*
+                    $(Self::$prefill(op) => of(op, sequences, tokens),)*
                 }
             }
 
@@ -152,6 +162,7 @@ macro_rules! ops {
                     $(Self::$inner(_) => Kind::$inner as u32,)*
                     $(Self::$forward(_) => Kind::$forward as u32,)*
                     $(Self::$backward(_) => Kind::$backward as u32,)*
+                    $(Self::$prefill(_) => Kind::$prefill as u32,)*
                 }
             }
 
@@ -161,6 +172,7 @@ macro_rules! ops {
                 match self {
                     $(Self::$inner(op) => $crate::simt::perform(op, cx),)*
                     $(Self::$forward(op) => $crate::simt::perform(op, cx),)*
+                    $(Self::$prefill(op) => $crate::simt::perform(op, cx),)*
                     $(#[cfg(feature = "grad")]
                     Self::$backward(op) => $crate::simt::perform(op, cx),)*
                     #[cfg(not(feature = "grad"))]
@@ -190,6 +202,7 @@ macro_rules! ops {
             fn run(&self, block: &$crate::simt::Block, params: &SoloParams) {
                 match &params.settings {
                     $(Settings::$forward(op) => params.run(block, op, op.shared_len()),)*
+                    $(Settings::$prefill(op) => params.run(block, op, op.shared_len()),)*
                     $(#[cfg(feature = "grad")]
                     Settings::$backward(op) => params.run(block, op, op.shared_len()),)*
                     _ => {}
@@ -199,6 +212,7 @@ macro_rules! ops {
 
         $($crate::ops::registry::ops!(@entry_point "ops" $forward_entry $forward);)*
         $($crate::ops::registry::ops!(@entry_point "grad" $backward_entry $backward);)*
+        $($crate::ops::registry::ops!(@entry_point "prefill" $prefill_entry $prefill);)*
     };
     (@run $variant:ident, $block:expr, $ticket:expr) => {
         if $ticket.kind() == Kind::$variant as u32 {

@@ -348,3 +348,45 @@ impl Shared {
         unsafe { target::gather_shared(self.address, quad, quad.less_than(self.len / 4)) }
     }
 }
+
+/// Floats in either memory, for code that serves both.
+pub(crate) trait FloatView: Copy {
+    fn len(&self) -> u32;
+    fn part(self, start: u32, len: u32) -> Self;
+    fn pass(self, start: u32) -> Self;
+    fn load(self) -> Quad;
+    fn store(self, value: Quad);
+}
+
+macro_rules! float_view {
+    ($($view:ty),*) => {$(
+        impl FloatView for $view {
+            #[inline(always)]
+            fn len(&self) -> u32 {
+                <$view>::len(self)
+            }
+
+            #[inline(always)]
+            fn part(self, start: u32, len: u32) -> Self {
+                <$view>::part(self, start, len)
+            }
+
+            #[inline(always)]
+            fn pass(self, start: u32) -> Self {
+                <$view>::pass(self, start)
+            }
+
+            #[inline(always)]
+            fn load(self) -> Quad {
+                <$view>::load(self)
+            }
+
+            #[inline(always)]
+            fn store(self, value: Quad) {
+                <$view>::store(self, value);
+            }
+        }
+    )*};
+}
+
+float_view!(Shared, Span<f32>);

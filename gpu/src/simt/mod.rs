@@ -34,11 +34,11 @@ pub use cpu::{
 pub(crate) use cpu::{call_routine, register_bytes};
 pub(crate) use lanes::{F32, Mask, U32, lane, sqrt};
 pub use memory::Span;
-pub(crate) use memory::{Shared, Table};
+pub(crate) use memory::{FloatView, Shared, Table};
 pub(crate) use quad::{Quad, each};
 pub(crate) use target::{
-    Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, STARTS_EARLY, entry_point, perform, routine,
-    specialised,
+    Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, MULTIPLIES_TILES, STARTS_EARLY, entry_point,
+    perform, routine, specialised,
 };
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};

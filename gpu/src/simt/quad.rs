@@ -2,7 +2,7 @@
 
 use core::ops::{Add, Mul, Sub};
 
-use super::{F32, Mask, routine};
+use super::{F32, Mask, U32, routine};
 
 /// Four neighbouring elements of a vector in each lane.
 #[derive(Clone, Copy)]
@@ -12,6 +12,11 @@ impl Quad {
     #[inline(always)]
     pub fn splat(value: impl Into<F32>) -> Self {
         Self([value.into(); 4])
+    }
+
+    #[inline(always)]
+    pub fn from_bits([a, b, c, d]: [U32; 4]) -> Self {
+        Self([F32::from_bits(a), F32::from_bits(b), F32::from_bits(c), F32::from_bits(d)])
     }
 
     #[inline(always)]

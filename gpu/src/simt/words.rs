@@ -49,6 +49,19 @@ impl Span<u8> {
     }
 }
 
+impl Span<f32> {
+    /// For each lane, the `N` words at `start` plus its `offset`, which other warps will read too. `N`
+    /// is 1, 2 or 4.
+    #[inline(always)]
+    pub(crate) fn words<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
+        routine!({
+            self.part(start + offset.0.into_iter().fold(0, u32::max), N as u32);
+            // SAFETY: the words are inside the view.
+            unsafe { target::cached_words(self.address() + 4 * u64::from(start), offset * 4) }
+        })
+    }
+}
+
 impl Span<u32> {
     /// For each lane, the word that it names, or zero past the end.
     #[inline(always)]

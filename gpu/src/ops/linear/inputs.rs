@@ -6,25 +6,13 @@ use core::ops::Range;
 
 use super::NORM_WEIGHT;
 use super::job::Job;
+use super::rounding::Term;
 use super::tiling::{
     FLOATS_LEN, INTEGERS_LEN, LIMB_LEN, NOTES, TERM_LEN, pass_len, segment_passes,
 };
 use crate::op::Context;
 use crate::ops::squares;
 use crate::simt::{F32, Loading, PASS, Quad, Shared, lane, routine};
-
-/// 127·256, so that an integer splits into two signed bytes, as tensor cores take them.
-pub(super) const LARGEST: f32 = 32512.0;
-
-/// Keeps the reciprocal of a step finite.
-pub(super) const MIN_MAGNITUDE: f32 = 1e-32;
-
-/// A lane is drowned if its chunk has an input this many times its own largest. Short of that, its
-/// error stays below 1e-3 even where the weights ignore that input.
-pub(super) const OUTLIER_RATIO: f32 = 64.0;
-
-/// One outlier drowns seven lanes. By chance a pass seldom has this many, and it would cost time.
-pub(super) const MIN_DROWNED: u32 = 4;
 
 /// Places the inputs of a `panel` of segments, and zeros after the last. The first panel of a run must
 /// also `sum_squares`.
@@ -134,54 +122,24 @@ impl Norm {
     }
 }
 
-/// Rounds four chunks, each in eight lanes, and beside an outlier also what that leaves of them.
+/// Places a pass's integers, and beside an outlier also those of its rest.
 #[inline(always)]
-fn place_integers(cx: &Context, mut x: Quad, mut to: Shared) {
+fn place_integers(cx: &Context, x: Quad, to: Shared) {
     to.after(TERM_LEN).store(Quad::splat(0.0));
     cx.block.join_lanes();
-    loop {
-        let mut own_largest = F32::splat(MIN_MAGNITUDE);
-        for i in 0..4 {
-            own_largest = own_largest.max(x.0[i].abs());
-        }
-        let mut largest = own_largest;
-        for level in 0..3 {
-            largest = largest.max(largest.swap(1 << level));
-        }
-        let drowned = (own_largest * OUTLIER_RATIO).less_than(largest).bits().count_ones();
-        let has_rest = drowned >= MIN_DROWNED && to.len() == pass_len(8);
-        let rest = round(x, largest, has_rest, to.part(0, TERM_LEN));
-        if !has_rest {
-            break;
-        }
-        (x, to) = (rest, to.after(TERM_LEN));
+    let term = Term::of(x, true);
+    place_term(&term, to.part(0, TERM_LEN));
+    if term.has_rest {
+        place_term(&Term::of(term.rest, false), to.part(TERM_LEN, TERM_LEN));
     }
 }
 
-/// Places the integers, and gives what is left of `x`.
 #[inline(always)]
-fn round(x: Quad, largest: F32, has_rest: bool, to: Shared) -> Quad {
-    /// Adding this rounds to an integer n, and leaves n + 128 in the low bits. Their second byte is
-    /// then the high limb, and their first the low one plus 128.
-    const ROUNDER: f32 = ((3 << 22) + 128) as f32;
-
-    let rounded = x.mul_add(F32::splat(LARGEST) / largest, ROUNDER.into());
-    let (integers, step) = (rounded - ROUNDER, largest * (1.0 / LARGEST));
-    let [a, b, c, d] = integers.0;
-    let mut sum = (a + b) + (c + d);
-    for level in 0..3 {
-        sum = sum + sum.swap(1 << level);
-    }
-
+fn place_term(term: &Term, to: Shared) {
     let (chunk, own) = (lane() >> 3, lane() & 7);
-    let [a, b, c, d] = rounded.0;
-    let (first, last) =
-        (a.to_bits().bytes(b.to_bits(), 0x5410), c.to_bits().bytes(d.to_bits(), 0x5410));
-    let place = chunk * INTEGERS_LEN + own;
-    to.scatter(place, F32::from_bits(first.bytes(last, 0x7531)));
-    to.scatter(place + LIMB_LEN, F32::from_bits(first.bytes(last, 0x6420) ^ 0x8080_8080));
+    let high = chunk * INTEGERS_LEN + own;
+    to.scatter(high, F32::from_bits(term.high));
+    to.scatter(high + LIMB_LEN, F32::from_bits(term.low));
     // The first two lanes of a chunk write its notes, and the others aim past the end.
-    let notes = own.equals(0).select(if has_rest { -step } else { step }, sum);
-    to.scatter(chunk * 2 + NOTES + (own & 1) + (own >> 1 << 16), notes);
-    integers.mul_add(step * -1.0, x)
+    to.scatter(chunk * 2 + NOTES + (own & 1) + (own >> 1 << 16), term.note);
 }

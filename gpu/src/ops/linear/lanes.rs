@@ -1,8 +1,8 @@
 //! A piece times one route's inputs, with each lane on its own. All give a lane's sums for its two rows.
 
 use super::layout::{CHUNK, Field, LANES};
-use super::pieces::Weights;
 use super::tiling::{FLOATS_LEN, INTEGERS_LEN, LIMB_LEN, NOTES, pass_len, segment_passes};
+use super::weights::Weights;
 use crate::simt::{Dtype, F32, Shared, U32, lane};
 
 /// Also gives the steps of its chunks, whose signs tell of a rest.

@@ -28,7 +28,8 @@
 //!
 //! What does not fit in shared memory is cut up: the segments into panels, and the tiles into rounds.
 //!
-//! Decoding takes shorter ways through the same source (`tuned`).
+//! Decoding takes shorter ways through the same source (`tuned`). Many tokens of one sequence have a
+//! split of their own (`prefill`).
 //!
 //! # Order of sums
 //!
@@ -45,11 +46,14 @@ mod layout;
 pub(crate) mod native;
 mod outputs;
 mod pieces;
+pub(crate) mod prefill;
 mod products;
+mod rounding;
 mod run;
 mod tiles;
 mod tiling;
 mod tuned;
+mod weights;
 
 pub use layout::{CHUNK, GROUP_BYTES, Layout, TILE_ROWS};
 pub use tiling::Sizes;

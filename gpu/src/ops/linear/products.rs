@@ -9,8 +9,9 @@
 
 use super::job::{Job, Round};
 use super::layout::{CHUNK, LANES, TILE_ROWS};
-use super::pieces::{Piece, Pieces, Way, Weights};
+use super::pieces::{Piece, Pieces};
 use super::tiling::{TERM_LEN, segment_len};
+use super::weights::{Way, Weights};
 use super::{lanes, tiles};
 use crate::simt::{Dtype, F32, Mask, Shared, U32, lane, routine, specialised, with_known};
 

@@ -4,8 +4,8 @@
 //! limb, and lane 4g + t gets the sums of pair t with rows g and g + 8.
 
 use super::lanes::add_terms;
-use super::pieces::Weights;
 use super::tiling::{INTEGERS_LEN, LIMB_LEN, NOTES, QUARTERS, pass_len, segment_passes};
+use super::weights::Weights;
 use crate::simt::{Dtype, F32, Shared, U32, lane};
 
 const NIBBLES: u32 = 0x0f0f_0f0f;
@@ -124,7 +124,7 @@ fn column(bits: u32, x: Shared, start: u32, offset: U32) -> [U32; 2] {
 
 /// A lane's two fours of each of its rows in a chunk, as bytes.
 #[inline(always)]
-fn rows(words: &[U32], bits: u32, chunk: u32) -> [U32; 4] {
+pub(super) fn rows(words: &[U32], bits: u32, chunk: u32) -> [U32; 4] {
     let words = &words[(chunk * bits / 2) as usize..];
     if bits == 4 {
         [words[0] & NIBBLES, words[1] & NIBBLES, words[0] >> 4 & NIBBLES, words[1] >> 4 & NIBBLES]

@@ -131,7 +131,7 @@ impl Sizes {
         let sizes = Self {
             tile_bytes: layout.tile_bytes(),
             whole_routes: at_most(
-                (inputs_len / (segments * segment_len(layout.bits))) as u64,
+                over(inputs_len, segments * segment_len(layout.bits)) as u64,
                 routes,
             ),
             chunks: layout.chunks(),

@@ -31,11 +31,13 @@ mod header;
 mod lots;
 mod row;
 mod segment;
+mod skip;
 mod survey;
 mod top_k;
 
 pub use choice::Choice;
 pub use header::{COUNTER_LEN, Rule};
+pub use skip::Skip;
 pub use survey::Survey;
 
 use crate::simt::Span;

@@ -267,6 +267,8 @@ pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset:
     words
 }
 
+pub(in crate::simt) use stream_words as cached_words;
+
 #[inline(always)]
 pub(in crate::simt) unsafe fn stream_some<const N: usize>(
     address: u64,

@@ -28,6 +28,9 @@ pub(super) const WIDTH: usize = WARP as usize;
 pub(crate) const STARTS_EARLY: bool = true;
 pub(crate) const COPIES_IN_BACKGROUND: bool = true;
 
+/// Small processors would be slow to imitate tensor cores.
+pub(crate) const MULTIPLIES_TILES: bool = cfg!(target_pointer_width = "64");
+
 /// In Rust a data race is undefined, even if its value is thrown away.
 pub(crate) const LOADS_MAY_RACE: bool = false;
 
@@ -196,10 +199,9 @@ impl Block {
         (self.launch.now_ns)()
     }
 
-    /// Every other block has them, so that tests take both ways through a kernel. Small processors
-    /// would be slow to imitate them.
+    /// Every other block has them, so that tests take both ways through a kernel.
     pub(crate) fn has_tensor_cores(&self) -> bool {
-        cfg!(target_pointer_width = "64") && self.index.is_multiple_of(2)
+        MULTIPLIES_TILES && self.index.is_multiple_of(2)
     }
 
     /// Warps have no registers here between phases, so each calls `load` when it needs the result.

@@ -362,6 +362,11 @@ pub(in crate::simt) unsafe fn stream_words<const N: usize>(address: u64, offset:
 }
 
 #[inline(always)]
+pub(in crate::simt) unsafe fn cached_words<const N: usize>(address: u64, offset: U32) -> [U32; N] {
+    load_words!("ld.global", reg64 address + u64::from(offset.0[0]), N)
+}
+
+#[inline(always)]
 pub(in crate::simt) unsafe fn stream_some<const N: usize>(
     address: u64,
     start: u32,

@@ -23,6 +23,9 @@ pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
 /// Whether a warp can work while it copies to shared memory.
 pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
 
+/// Whether any block can [multiply tiles](super::U32::add_tile_products).
+pub(crate) const MULTIPLIES_TILES: bool = cfg!(target_feature = "sm_80");
+
 /// Whether a warp may load what another block is writing, if it then throws the value away.
 pub(crate) const LOADS_MAY_RACE: bool = true;
 
@@ -156,7 +159,7 @@ impl Block {
     /// Whether it can [multiply tiles](super::U32::add_tile_products).
     #[inline(always)]
     pub(crate) fn has_tensor_cores(&self) -> bool {
-        cfg!(target_feature = "sm_80")
+        MULTIPLIES_TILES
     }
 
     /// Starts each warp's `load` now, for a later phase. Nothing may write what it reads before then.

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::super::inputs::{LARGEST, MIN_DROWNED, MIN_MAGNITUDE, OUTLIER_RATIO};
+use super::super::rounding::{LARGEST, MIN_DROWNED, MIN_MAGNITUDE, OUTLIER_RATIO};
 use super::super::run::Run;
 use super::super::{CHUNK, Layout, Linear, NORM_WEIGHT, X};
 use crate::math::{Condition, Floats};
