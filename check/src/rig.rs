@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use deltastep::{Cache, Capacity, Device, Error, Program, State, Tensor, TensorMut};
+use deltastep::{Cache, Capacity, Device, Error, Prefill, Program, State, Tensor, TensorMut};
 
 use crate::twin::Kind;
 use crate::{Handles, Id, POISON, Twin, Values};
@@ -61,14 +61,39 @@ impl Rig<'_> {
         tokens: usize,
         inputs: &[&[f32]],
     ) -> (Result<(), Error>, Vec<Vec<f32>>) {
-        let (inputs, mut outputs) = self.twin.tensors(slots.len(), tokens, inputs);
+        self.call(slots.len(), tokens, inputs, |program, inputs, outputs| {
+            program.step_batch(slots, tokens, inputs, outputs)
+        })
+    }
+
+    /// The same for one call of a prefill of so many `tokens`.
+    pub fn attempt_prefill(
+        &mut self,
+        slot: usize,
+        prefill: &mut Prefill,
+        tokens: usize,
+        inputs: &[&[f32]],
+    ) -> (Result<(), Error>, Vec<Vec<f32>>) {
+        self.call(1, tokens, inputs, |program, inputs, outputs| {
+            program.prefill(slot, prefill, inputs, outputs)
+        })
+    }
+
+    fn call(
+        &mut self,
+        batch: usize,
+        tokens: usize,
+        inputs: &[&[f32]],
+        call: impl FnOnce(&mut Program<'_>, &[Tensor<'_>], &mut [TensorMut<'_>]) -> Result<(), Error>,
+    ) -> (Result<(), Error>, Vec<Vec<f32>>) {
+        let (inputs, mut outputs) = self.twin.tensors(batch, tokens, inputs);
         let to_read: Vec<Tensor<'_>> = inputs.iter().map(Into::into).collect();
         let mut to_write: Vec<TensorMut<'_>> = outputs.iter_mut().map(Into::into).collect();
-        let outcome = self.program.step_batch(slots, tokens, &to_read, &mut to_write);
+        let outcome = call(&mut self.program, &to_read, &mut to_write);
         (outcome, outputs.iter().map(Values::widened).collect())
     }
 
-    /// The outputs of such a step.
+    /// The outputs of a step.
     ///
     /// # Errors
     ///

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use deltastep::{Capacity, Device, Error};
+use deltastep::{Capacity, Device, Error, Prefill};
 use deltastep_reference::{Digest, Rng};
 
 use crate::twin::{Kind, Role};
@@ -15,6 +15,8 @@ pub struct Schedule {
     pub(crate) launches: Vec<usize>,
     batch: usize,
     blocks: Option<usize>,
+    /// Unless zero, each launch is a prefill of each sequence, in pieces of so many tokens.
+    piece_tokens: usize,
 }
 
 impl Schedule {
@@ -25,7 +27,7 @@ impl Schedule {
 
     /// One sequence, in launches of these numbers of tokens.
     pub fn split(launches: Vec<usize>) -> Self {
-        Self { launches, batch: 1, blocks: None }
+        Self { launches, batch: 1, blocks: None, piece_tokens: 0 }
     }
 
     /// Steps sequences 0 to `batch − 1` together.
@@ -40,8 +42,17 @@ impl Schedule {
         Self { blocks: Some(blocks), ..self }
     }
 
+    /// Makes each launch a prefill of each sequence, in pieces of so many tokens.
+    #[must_use]
+    pub fn as_prefills(self, piece_tokens: usize) -> Self {
+        Self { piece_tokens, ..self }
+    }
+
     /// The least that can run it.
     pub fn capacity(&self) -> Capacity {
+        if self.piece_tokens > 0 {
+            return Capacity::new(self.batch + 1, 1).with_prefill(self.piece_tokens);
+        }
         let tokens = self.launches.iter().copied().max().unwrap_or(1);
         Capacity::new(self.batch + 1, self.batch).with_tokens(tokens)
     }
@@ -129,6 +140,11 @@ impl Twin {
         self.start(device, schedule.capacity(), &mut Room::default())?.run(schedule)
     }
 
+    /// Whether its program may have room for a prefill. One whose calls do not continue a sequence may not.
+    pub fn prefills(&self) -> bool {
+        self.try_footprint(Capacity::ONE.with_prefill(1)).is_ok()
+    }
+
     /// Each row has a generator of its own, so that it does not depend on the schedule.
     fn rng(&self, item: usize, sequence: usize, token: usize) -> Rng {
         let mix = |seed: u64, number: usize| Rng::new(seed ^ number as u64).next_u64();
@@ -150,6 +166,20 @@ impl Rig<'_> {
         }
         let mut outputs = vec![vec![Vec::new(); twin.outputs().len()]; slots.len()];
         for tokens in schedule.ranges() {
+            if schedule.piece_tokens > 0 {
+                for (sequence, (all, &slot)) in outputs.iter_mut().zip(&slots).enumerate() {
+                    let inputs = twin.seeded_inputs(sequence..sequence + 1, tokens.clone());
+                    let (outcome, own) = self.attempt_prefill(
+                        slot,
+                        &mut Prefill::new(tokens.len()),
+                        tokens.len(),
+                        &slices(&inputs),
+                    );
+                    outcome?;
+                    all.iter_mut().zip(own).for_each(|(all, own)| all.extend(own));
+                }
+                continue;
+            }
             let inputs = twin.seeded_inputs(0..slots.len(), tokens.clone());
             let launch = self.advance(&slots, tokens.len(), &slices(&inputs))?;
             for (index, output) in launch.iter().enumerate() {

@@ -103,6 +103,11 @@ impl Values {
         with_elements!(self, elements => (&elements[range]).into())
     }
 
+    /// The same, to write.
+    pub fn slice_mut(&mut self, range: Range<usize>) -> TensorMut<'_> {
+        with_elements!(self, elements => (&mut elements[range]).into())
+    }
+
     /// All the elements as f32, which is exact.
     pub fn widened(&self) -> Vec<f32> {
         with_elements!(self, elements => widened(elements))

@@ -3,6 +3,7 @@
 use deltastep_gpu::program::MAX_PORTS;
 
 use crate::executor::{Executor, Output, Places, Request};
+use crate::prefill::Piece;
 use crate::state::Parts;
 use crate::{Error, Residence, TensorMut};
 
@@ -15,7 +16,7 @@ pub(crate) trait Stepper<'a> {
 
     fn executor(&self) -> &Executor<'a>;
 
-    /// The tokens and the places of one sequence in a step of this form, if there is such a step.
+    /// The tokens and the places of one sequence in a step or a piece of this form, if there is such.
     fn lay_out(&self, form: u32) -> Option<(usize, Places)>;
 
     /// Submits a step, whose inputs `fill` writes to the mailbox.
@@ -49,10 +50,11 @@ pub(crate) trait Stepper<'a> {
         executor.finish(parts, outputs)
     }
 
-    /// The end of set-up: a step over what the mailbox holds, which is thrown away.
+    /// The end of set-up: a piece and a step over what the mailbox holds, which are thrown away.
     fn rehearse(&mut self) -> Result<(), Error> {
-        let (form, mut unwanted) = (Self::PLAIN_FORM, [const { None::<TensorMut<'_>> }; MAX_PORTS]);
-        if let Some((tokens, places)) = self.lay_out(form) {
+        let mut unwanted = [const { None::<TensorMut<'_>> }; MAX_PORTS];
+        for form in [Piece { tokens: 1, types: 0 }.form(), Self::PLAIN_FORM] {
+            let Some((tokens, places)) = self.lay_out(form) else { continue };
             let unwanted = &mut unwanted[..places.outputs().len()];
             self.start(Request { slots: &[0], tokens, form, places, timed: false }, |_, _| ())?;
             // Without parts, a failure is not looked into.
@@ -99,7 +101,8 @@ macro_rules! common_calls {
             self$(.$field)?.core().0.discard()
         }
 
-        /// Reverts a slot's last step, with all of its tokens. No state is copied.
+        /// Reverts a slot's last step, with all of its tokens, or the last piece of a prefill. No state is
+        /// copied.
         ///
         /// # Errors
         ///

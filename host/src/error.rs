@@ -222,7 +222,7 @@ pub enum Error {
     /// their rows of the output are not written. The rest of the batch has stepped.
     #[error(
         "the step of slot {slot} met a value that is not finite, so the slot keeps its state \
-         ({failed} failed in the batch)"
+         {}", Aftermath(*failed, *taken)
     )]
     #[non_exhaustive]
     NonFinite {
@@ -230,13 +230,15 @@ pub enum Error {
         slot: usize,
         /// How many did.
         failed: usize,
+        /// In a [`Prefill`](crate::Prefill), the tokens that the slot has taken. The next one failed.
+        taken: Option<usize>,
     },
 
     /// An attention cache has no room for all tokens of a step. The slots that failed keep their
     /// state and their rows of the output are not written. The rest of the batch has stepped.
     #[error(
         "the cache of slot {slot} holds {capacity} tokens and has no room for this step, so the slot \
-         keeps its state; reset it, or give the cache more room ({failed} failed in the batch)"
+         keeps its state; reset it, or give the cache more room {}", Aftermath(*failed, *taken)
     )]
     #[non_exhaustive]
     CacheFull {
@@ -246,6 +248,8 @@ pub enum Error {
         capacity: usize,
         /// How many slots failed.
         failed: usize,
+        /// In a [`Prefill`](crate::Prefill), the tokens that the slot has taken. The next one failed.
+        taken: Option<usize>,
     },
 
     /// The GPU did not finish in time. The work goes on, and a late step still commits unless it is
@@ -479,6 +483,18 @@ impl Error {
         actual: usize,
     ) -> Result<(), Self> {
         if actual == expected { Ok(()) } else { Err(Self::Length { tensor, expected, actual }) }
+    }
+}
+
+/// The slots that failed, and the tokens that a prefill had taken.
+struct Aftermath(usize, Option<usize>);
+
+impl fmt::Display for Aftermath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self(_, Some(taken)) => write!(f, "(the prefill has taken {taken} tokens)"),
+            Self(failed, None) => write!(f, "({failed} failed in the batch)"),
+        }
     }
 }
 

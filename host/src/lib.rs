@@ -35,6 +35,7 @@
 //!   the state of each slot, and checks every call.
 //! - **Control.** All three take a [`Deadline`], can be [resident](Residence), make snapshots, and
 //!   keep a [`Recording`].
+//! - **Prefill.** All three take a prompt or a history in one call, or in as many as a [`Prefill`] says.
 //! - **Tensors.** [`Tensor`] and [`TensorMut`] borrow the caller's slices of `f32`, [`bf16`] or
 //!   [`f16`](struct@f16).
 //! - **The executor** is the one path to the hardware: device memory, a mailbox, and launches.
@@ -75,6 +76,7 @@ mod error;
 mod executor;
 pub mod layers;
 mod model;
+mod prefill;
 mod program;
 mod recording;
 mod residence;
@@ -91,6 +93,7 @@ pub use error::{Error, Flaw, Version};
 pub use executor::{Capacity, Footprint, SlotStatus, Threads};
 pub use half::{bf16, f16};
 pub use model::*;
+pub use prefill::Prefill;
 pub use program::*;
 pub use recording::{Event, Origin, RecordedStep, Recording, Replay, ReplayedStep};
 pub use residence::Residence;

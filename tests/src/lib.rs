@@ -59,5 +59,6 @@ pub use token::{Input, Token};
 #[doc = include_str!("../../docs/programs.md")]
 #[doc = include_str!("../../docs/models.md")]
 #[doc = include_str!("../../docs/control.md")]
+#[doc = include_str!("../../docs/prefill.md")]
 #[doc = include_str!("../../docs/image-format.md")]
 struct Manual;

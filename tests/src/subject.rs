@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 
 use deltastep::{
     Capacity, Deadline, DeltaInputs, DeltaStep, Device, Dtype, Error, Feed, Footprint, Image,
-    Memory, Model, ModelOptions, Program, Recording, Replay, Residence, Results, Sampling,
+    Memory, Model, ModelOptions, Prefill, Program, Recording, Replay, Residence, Results, Sampling,
     SlotStatus,
 };
 use deltastep_check::{Rig, Room, TIMEOUT_US, Twin, network};
@@ -88,14 +88,20 @@ impl Level {
 
     /// [`Self::on`], for a device that may fail.
     pub fn try_on(self, device: &Device) -> Result<Subject<'_>, Error> {
-        Subject::new(self, device, false)
+        Subject::new(self, device, Self::CAPACITY, false)
+    }
+
+    /// [`Self::on`], with room for a prefill in pieces of so many tokens.
+    #[track_caller]
+    pub fn prefilling_on(self, device: &Device, piece_tokens: usize) -> Subject<'_> {
+        Subject::new(self, device, Self::CAPACITY.with_prefill(piece_tokens), false).unwrap()
     }
 
     /// A step or a program with states of the same shapes and other weights. It is not to be stepped.
     #[track_caller]
     pub fn retrained_on(self, device: &Device) -> Subject<'_> {
         assert_ne!(self, Self::Model);
-        Subject::new(self, device, true).unwrap()
+        Subject::new(self, device, Self::CAPACITY, true).unwrap()
     }
 
     /// What the CPU gives for these seeds, one after another.
@@ -104,7 +110,8 @@ impl Level {
         self.on_cpu().run(0, seeds)
     }
 
-    const fn output_len(self) -> usize {
+    /// The floats that a token gives.
+    pub const fn output_len(self) -> usize {
         match self {
             Self::Step => STEP.value_len(),
             Self::Program => 64,
@@ -156,11 +163,16 @@ macro_rules! forward {
 }
 
 impl<'d> Subject<'d> {
-    fn new(level: Level, device: &'d Device, is_retrained: bool) -> Result<Self, Error> {
+    fn new(
+        level: Level,
+        device: &'d Device,
+        capacity: Capacity,
+        is_retrained: bool,
+    ) -> Result<Self, Error> {
         let layer = Layer::seeded(STEP, &mut Rng::new(is_retrained.into()));
         let estate = Box::into_raw(Box::default());
         // SAFETY: it is freed only once the op is gone.
-        let started = start(level, device, &layer, is_retrained, unsafe { &mut *estate });
+        let started = start(level, device, capacity, &layer, is_retrained, unsafe { &mut *estate });
         // SAFETY: no op has borrowed it.
         let (op, footprint) = started.inspect_err(|_| drop(unsafe { Box::from_raw(estate) }))?;
         let (op, floats) = (ManuallyDrop::new(op), vec![POISON; 2 * level.output_len()]);
@@ -234,6 +246,38 @@ impl<'d> Subject<'d> {
         self.floats.fill(POISON);
         (self.rows, self.tokens) = (slots.len(), [POISON.to_bits(); 2]);
         Ok(())
+    }
+
+    /// One call of a prefill, which allocates nothing itself. `outputs` has a row for each token. A model
+    /// writes only the last.
+    pub fn prefill(
+        &mut self,
+        slot: usize,
+        prefill: &mut Prefill,
+        Reading(inputs): &Reading,
+        outputs: &mut [f32],
+    ) -> Result<(), Error> {
+        let at = |i: usize| &inputs[i][..];
+        match &mut *self.op {
+            Op::Step(step) => {
+                let inputs = DeltaInputs::new(at(0), at(1), at(2), at(3), at(4)).with_z(at(5));
+                step.prefill(slot, prefill, &inputs, outputs)
+            }
+            Op::Program(program) => {
+                program.prefill(slot, prefill, &[at(0).into(), at(1).into()], &mut [outputs.into()])
+            }
+            Op::Model(model) => {
+                let last = outputs.rchunks_mut(self.level.output_len()).next();
+                let results =
+                    last.map_or(Results::new(), |last| results(last, &mut self.tokens[..1]));
+                model.prefill_prompt(
+                    slot,
+                    prefill,
+                    Feed::embeddings(at(0)).with_sampling(SAMPLING),
+                    results,
+                )
+            }
+        }
     }
 
     /// The op's own `poll`.
@@ -326,6 +370,7 @@ fn results<'r>(logits: &'r mut [f32], tokens: &'r mut [u32]) -> Results<'r> {
 fn start<'d>(
     level: Level,
     device: &'d Device,
+    capacity: Capacity,
     layer: &Layer,
     is_retrained: bool,
     Estate { twin, room, arena }: &'d mut Estate,
@@ -333,22 +378,22 @@ fn start<'d>(
     let bytes = |it: Footprint| device.gpu().map_or(it.host_bytes, |_| it.cuda_host_bytes);
     match level {
         Level::Step => {
-            let footprint = layer.shape().footprint(Level::CAPACITY);
+            let footprint = layer.shape().footprint(capacity);
             *arena = vec![0xff; bytes(footprint)];
-            Ok((Op::Step(layer.set_up(device, &mut arena[..], Level::CAPACITY)?), footprint))
+            Ok((Op::Step(layer.set_up(device, &mut arena[..], capacity)?), footprint))
         }
         Level::Program => {
             let dtype = if is_retrained { Dtype::F16 } else { Dtype::F32 };
             let twin = twin.insert(network().twin(dtype));
-            let rig = twin.start(device, Level::CAPACITY, room)?;
-            Ok((Op::Program(rig), twin.try_footprint(Level::CAPACITY)?))
+            let rig = twin.start(device, capacity, room)?;
+            Ok((Op::Program(rig), twin.try_footprint(capacity)?))
         }
         Level::Model => {
-            let image = Image::open(LANGUAGE_IMAGE)?;
-            let footprint =
-                image.footprint(Level::OPTIONS, &mut vec![0; image.planning_bytes()])?;
+            let (image, options) =
+                (Image::open(LANGUAGE_IMAGE)?, Level::OPTIONS.with_capacity(capacity));
+            let footprint = image.footprint(options, &mut vec![0; image.planning_bytes()])?;
             *arena = vec![0xff; bytes(footprint)];
-            Ok((Op::Model(Model::new(device, &mut arena[..], &image, Level::OPTIONS)?), footprint))
+            Ok((Op::Model(Model::new(device, &mut arena[..], &image, options)?), footprint))
         }
     }
 }

@@ -1,31 +1,33 @@
 //! A step's way through the mailbox: by its own entry points, or by the program kernel if resident.
 
+use deltastep_gpu::ops::Settings;
 use deltastep_gpu::simt;
 
 use super::{DeltaStep, NAMES, OUTPUT};
 use crate::control::Stepper;
 use crate::executor::{Executor, Places, Plan, Region, Request};
+use crate::prefill::Piece;
 use crate::state::Parts;
 use crate::{Dtype, Error, StateShape};
 
-/// The types of a step's inputs and of its output.
-pub(super) type Dtypes = [Dtype; 7];
+/// The types of a step's inputs and of its output, which are floats.
+type Dtypes = [Dtype; 7];
+
+pub(super) fn form_of(dtypes: Dtypes) -> u32 {
+    dtypes.iter().rev().fold(0, |form, dtype| form << 2 | dtype.code())
+}
+
+fn dtypes_of(form: u32) -> Dtypes {
+    core::array::from_fn(|i| Dtype::float_of(form >> (2 * i) & 3))
+}
 
 impl DeltaStep<'_> {
-    /// `slots` have been checked, and `dtypes` are floats.
-    pub(super) fn request<'r>(
-        &self,
-        slots: &'r [usize],
-        dtypes: Dtypes,
-        timed: bool,
-    ) -> Request<'r> {
-        let form = dtypes.iter().rev().fold(0, |form, dtype| form << 2 | dtype.code());
-        let (mut ports, plan) =
-            (NAMES.into_iter().zip(dtypes).zip(self.shape.row_lens()), &self.executor.plan);
-        let flat = |((name, dtype), len)| (name, dtype, len);
+    /// For tensors with the types of `form`.
+    pub(super) fn places(&self, sequences: usize, tokens: usize, form: u32) -> Places {
+        let mut ports = NAMES.into_iter().zip(dtypes_of(form)).zip(self.shape.row_lens());
+        let flat = |((name, dtype), len)| (name, dtype, tokens * len);
         let output = ports.next_back().into_iter().map(flat);
-        let places = Places::new(plan, slots.len(), ports.map(flat), output);
-        Request { slots, tokens: 1, form, places, timed }
+        Places::new(&self.executor.plan, sequences, ports.map(flat), output)
     }
 }
 
@@ -41,9 +43,12 @@ impl<'a> Stepper<'a> for DeltaStep<'a> {
     }
 
     fn lay_out(&self, form: u32) -> Option<(usize, Places)> {
-        let dtypes = core::array::from_fn(|i| Dtype::float_of(form >> (2 * i) & 3));
-        let request = self.request(&[0], dtypes, false);
-        (request.form == form).then_some((1, request.places))
+        let (Piece { tokens, types }, max_tokens) = match Piece::of(form) {
+            Some(piece) => (piece, self.executor.plan.capacity.prefill),
+            None => (Piece { tokens: 1, types: form }, 1),
+        };
+        let exists = (1..=max_tokens).contains(&tokens) && form_of(dtypes_of(types)) == types;
+        exists.then(|| (tokens, self.places(1, tokens, types)))
     }
 
     fn start(
@@ -51,13 +56,14 @@ impl<'a> Stepper<'a> for DeltaStep<'a> {
         request: Request<'_>,
         fill: impl FnOnce(&mut [u8], &Places),
     ) -> Result<(), Error> {
+        let is_piece = Piece::of(request.form).is_some();
         #[cfg(feature = "cuda")]
-        if self.executor.is_resident() && self.resident_form != Some(request.form) {
+        if self.executor.is_resident() && !is_piece && self.resident_form != Some(request.form) {
             self.resident_form = None;
             super::resident::write_instruction(&mut self.executor, &self.step, &request.places)?;
             self.resident_form = Some(request.form);
         }
-        let Self { executor, shape, step, kernels, .. } = self;
+        let Self { executor, shape, step, kernels, pieces, .. } = self;
         let (plan, lens) = (executor.plan, shape.row_lens());
         executor.submit(Parts::One(StateShape::step(*shape)), request, fill, |launcher, places| {
             let (at, mut views) = (launcher.addresses, [simt::Tensor::EMPTY; 7]);
@@ -70,6 +76,11 @@ impl<'a> Stepper<'a> for DeltaStep<'a> {
             #[allow(unsafe_code)]
             // SAFETY: all views are of the plan's pieces.
             unsafe {
+                if let Some(pieces) = pieces.as_ref().filter(|_| is_piece) {
+                    let all =
+                        core::array::from_fn(|i| *operands.get(i).unwrap_or(&simt::Tensor::EMPTY));
+                    return pieces.launch(launcher, [(Settings::Step(*step), all)].into_iter());
+                }
                 #[cfg(feature = "cuda")]
                 if let Some(function) = launcher.resident() {
                     return super::resident::launch(launcher, &function, &plan, step, &operands);

@@ -5,6 +5,7 @@ mod gpu;
 mod inputs;
 mod kernels;
 mod launch;
+mod prefill;
 #[cfg(feature = "cuda")]
 mod resident;
 mod shape;
@@ -53,6 +54,8 @@ pub struct DeltaStep<'a> {
     shape: DeltaShape,
     step: Step,
     kernels: StepKernels,
+    /// If the capacity has room for a prefill.
+    pieces: Option<prefill::Kernels>,
     /// That of the steps which the resident kernel's instruction is for.
     #[cfg(feature = "cuda")]
     resident_form: Option<u32>,
@@ -69,6 +72,7 @@ impl<'a> DeltaStep<'a> {
     /// Those of [`DeltaShape::try_footprint`]; [`Error::Length`] or [`Error::NonFiniteWeight`] for
     /// a weight; [`Error::ArenaTooSmall`]; and on a GPU [`Error::OutOfMemory`] or
     /// [`Error::PtxTooNew`]. Whatever had been taken is given back.
+    #[inline(always)]
     pub fn new(
         device: &'a Device,
         memory: impl Into<Memory<'a>>,
@@ -76,9 +80,23 @@ impl<'a> DeltaStep<'a> {
         capacity: Capacity,
         weights: &DeltaWeights<'_>,
     ) -> Result<Self, Error> {
+        // With a constant capacity, firmware that never prefills links none of those kernels.
+        let load_pieces: Option<prefill::Load> =
+            if capacity.prefill > 0 { Some(prefill::load) } else { None };
+        Self::set_up(device, memory.into(), shape, capacity, weights, load_pieces)
+    }
+
+    fn set_up(
+        device: &'a Device,
+        memory: Memory<'a>,
+        shape: DeltaShape,
+        capacity: Capacity,
+        weights: &DeltaWeights<'_>,
+        load_pieces: Option<prefill::Load>,
+    ) -> Result<Self, Error> {
         let plan = shape.plan(capacity)?;
         weights.check(&shape)?;
-        let mut executor = Executor::new(device, memory.into(), plan)?;
+        let mut executor = Executor::new(device, memory, plan)?;
         let kernels = StepKernels::load(&executor, &shape.layout())?;
         executor.clear(Region::first(plan.banks.end()))?;
         let mut step = shape.settings();
@@ -86,6 +104,7 @@ impl<'a> DeltaStep<'a> {
         executor.identity = identity(&shape, weights);
 
         let mut step = Self {
+            pieces: load_pieces.map(|load| load(&executor, step)).transpose()?,
             executor,
             shape,
             step,
@@ -257,14 +276,25 @@ impl<'a> DeltaStep<'a> {
         timed: bool,
     ) -> Result<Request<'r>, Error> {
         self.executor.begin(slots)?;
+        let form = self.checked_form(slots.len(), inputs, output)?;
+        Ok(Request { slots, tokens: 1, form, places: self.places(slots.len(), 1, form), timed })
+    }
+
+    /// That of steps with these tensors, which must have so many rows.
+    fn checked_form(
+        &self,
+        rows: usize,
+        inputs: &[Tensor<'_>; OUTPUT],
+        output: Dtype,
+    ) -> Result<u32, Error> {
         let mut dtypes = [output; 7];
         for (i, (input, len)) in inputs.iter().zip(self.shape.row_lens()).enumerate() {
             input.dtype.check_float(NAMES[i])?;
-            Error::check_length(NAMES[i], slots.len() * len, input.len())?;
+            Error::check_length(NAMES[i], rows.saturating_mul(len), input.len())?;
             dtypes[i] = input.dtype;
         }
         output.check_float(NAMES[OUTPUT])?;
-        Ok(self.request(slots, dtypes, timed))
+        Ok(launch::form_of(dtypes))
     }
 }
 

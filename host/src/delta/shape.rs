@@ -3,11 +3,13 @@
 use deltastep_gpu::commit::MAX_SHARES;
 use deltastep_gpu::delta::{self as kernel, Decay, Layout, Rule, Step, Variant};
 use deltastep_gpu::native;
+use deltastep_gpu::ops::Settings;
 use deltastep_gpu::program::Instruction;
 use deltastep_gpu::simt::workspace_bytes;
 
 use crate::error::attempt;
-use crate::executor::{ALIGN, Needs, Plan};
+use crate::executor::{ALIGN, Needs, Plan, max};
+use crate::prefill::PieceNeeds;
 use crate::recording::Sizes;
 use crate::state::snapshot::{HEADER_BYTES, SECTION_BYTES};
 use crate::{Capacity, Error, Footprint, Origin, StateShape};
@@ -228,33 +230,41 @@ impl DeltaShape {
         attempt!(self.check());
         attempt!(capacity.check());
         let layout = self.layout();
-        let (lens, batch, mut input_bytes, mut i) = (self.row_lens(), capacity.batch as u64, 0, 0);
+        let (lens, batch, mut token_bytes, mut i) = (self.row_lens(), capacity.batch as u64, 0, 0);
         while i < super::OUTPUT {
-            input_bytes += batch * 4 * lens[i] as u64 + ALIGN;
+            token_bytes += 4 * lens[i] as u64;
             i += 1;
         }
         let variant = Variant::of(&layout);
         let plain_bytes =
             workspace_bytes(variant.shared_bytes(&layout), variant.register_bytes(&layout));
         let native_bytes = native::step_workspace_bytes(&layout);
+        let pieces = PieceNeeds::NONE.with(&Settings::Step(self.settings()), capacity.prefill);
+        let rows = capacity.with_tokens(1).rows_or_piece() as u64;
         let needs = Needs {
             weights_bytes: 4 * layout.weights_len() as u64,
             bank_bytes: 4 * layout.bank_len() as u64,
-            scratch_bytes: 0,
+            scratch_bytes: pieces.scratch_bytes,
             // The instruction of a resident step.
             extra_bytes: size_of::<Instruction>() as u64,
             cache_bytes: 0,
-            input_bytes,
-            output_bytes: batch * 4 * self.value_len() as u64,
-            max_blocks: batch * layout.value_heads as u64,
+            input_bytes: rows * token_bytes + super::OUTPUT as u64 * ALIGN,
+            output_bytes: rows * 4 * self.value_len() as u64,
+            max_blocks: if capacity.prefill > 0 {
+                MAX_SHARES as u64
+            } else {
+                batch * layout.value_heads as u64
+            },
             recording: Sizes {
                 origin_bytes: Origin::step_bytes(self),
                 snapshot_bytes: (HEADER_BYTES + SECTION_BYTES) as u64
                     + 4 * StateShape::step(*self).len() as u64,
-                input_bytes: (input_bytes - super::OUTPUT as u64 * ALIGN) / batch,
+                input_bytes: token_bytes,
             },
-            workspace_bytes: if plain_bytes > native_bytes { plain_bytes } else { native_bytes }
-                as u64,
+            workspace_bytes: max(
+                max(plain_bytes as u64, native_bytes as u64),
+                pieces.workspace_bytes,
+            ),
             kept_bytes: 0,
         };
         Ok(Plan::new(&needs, capacity))

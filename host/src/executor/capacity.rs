@@ -11,6 +11,7 @@ pub struct Capacity {
     pub(crate) slots: usize,
     pub(crate) batch: usize,
     pub(crate) tokens: usize,
+    pub(crate) prefill: usize,
     pub(crate) threads: usize,
     pub(crate) records: bool,
     pub(crate) profiles: bool,
@@ -29,13 +30,16 @@ impl Capacity {
     /// The most that the batch times the tokens may be.
     pub const MAX_ROWS: usize = 1 << 16;
 
+    /// The most tokens in a piece of a prefill.
+    pub const MAX_PREFILL: usize = 1 << 12;
+
     /// The most threads.
     pub const MAX_THREADS: usize = 256;
 
     /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
     /// `batch` is at most `slots`.
     pub const fn new(slots: usize, batch: usize) -> Self {
-        Self { slots, batch, tokens: 1, threads: 1, records: false, profiles: false }
+        Self { slots, batch, tokens: 1, prefill: 0, threads: 1, records: false, profiles: false }
     }
 
     /// Lets one call of a [`Program`](crate::Program) take up to this many tokens of each sequence.
@@ -43,6 +47,14 @@ impl Capacity {
     #[must_use]
     pub const fn with_tokens(self, tokens: usize) -> Self {
         Self { tokens, ..self }
+    }
+
+    /// Makes room for a [`Prefill`](crate::Prefill) of any length, which then runs in pieces of up to so
+    /// many tokens. Its scratch grows with them, and each piece reads the weights once: 64 to 256 suit a
+    /// GPU, and 16 to 64 the CPU. Zero makes no room.
+    #[must_use]
+    pub const fn with_prefill(self, tokens: usize) -> Self {
+        Self { prefill: tokens, ..self }
     }
 
     /// Makes room for `threads` threads to share a step on the CPU, the calling one included. Each
@@ -71,14 +83,20 @@ impl Capacity {
         self.slots + self.records as usize
     }
 
-    /// The most rows of a buffer: the batch times the tokens.
+    /// The most rows of a step: the batch times the tokens.
     pub const fn rows(&self) -> usize {
         self.batch.saturating_mul(self.tokens)
+    }
+
+    /// Those of a buffer that steps and pieces both use.
+    pub(crate) const fn rows_or_piece(&self) -> usize {
+        if self.prefill > self.rows() { self.prefill } else { self.rows() }
     }
 
     pub(crate) const fn check(&self) -> Result<(), Error> {
         attempt!(Error::check_range("the number of slots", self.slots, 1, Self::MAX_SLOTS));
         attempt!(Error::check_range("the number of threads", self.threads, 1, Self::MAX_THREADS));
+        attempt!(Error::check_range("the size of a piece", self.prefill, 0, Self::MAX_PREFILL));
         let max = if self.slots < Self::MAX_BATCH { self.slots } else { Self::MAX_BATCH };
         attempt!(Error::check_range("the size of a batch", self.batch, 1, max));
         Error::check_range("the number of tokens", self.tokens, 1, Self::MAX_ROWS / self.batch)

@@ -275,9 +275,9 @@ impl Executor<'_> {
         let failed = self.flight.failed_slots().count();
         match parts.smallest_cache() {
             Some(capacity) if self.status(slot)?.cache_was_full => {
-                Err(Error::CacheFull { slot, capacity, failed })
+                Err(Error::CacheFull { slot, capacity, failed, taken: None })
             }
-            _ => Err(Error::NonFinite { slot, failed }),
+            _ => Err(Error::NonFinite { slot, failed, taken: None }),
         }
     }
 }

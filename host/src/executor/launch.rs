@@ -68,6 +68,7 @@ impl EntryPoint {
             module: match entry.image {
                 #[cfg(feature = "grad")]
                 deltastep_gpu::ops::Image::Backward => &deltastep_ptx::GRAD,
+                deltastep_gpu::ops::Image::Prefill => &deltastep_ptx::PREFILL,
                 _ => &deltastep_ptx::OPS,
             },
             name: entry.name,
@@ -284,7 +285,8 @@ impl Executor<'_> {
         #[cfg(feature = "cuda")]
         if let Some(session) = &mut self.session {
             let addresses = session.addresses();
-            if let Some(function) = session.resident.function().filter(|_| !timed) {
+            let may_reside = !timed && crate::prefill::Piece::of(form).is_none();
+            if let Some(function) = session.resident.function().filter(|_| may_reside) {
                 if !session.resident.suits(form, slots) {
                     let keep = |kept: &mut _| start(addresses, Target::Resident(function, kept));
                     session.resident.replace(form, keep)?;

@@ -13,6 +13,8 @@ mod launch;
 mod places;
 mod plan;
 mod slots;
+#[allow(unsafe_code)]
+mod solo;
 mod threads;
 
 use core::panic::AssertUnwindSafe;
@@ -25,8 +27,9 @@ pub(crate) use flight::{Flight, Request};
 pub(crate) use launch::{Addresses, EntryPoint, Exchange, Function, Grid, Launcher, Start};
 pub(crate) use places::{Output, Place, Places};
 pub use plan::Footprint;
-pub(crate) use plan::{ALIGN, Needs, Plan, Region, STAGING_BYTES, saturate};
+pub(crate) use plan::{ALIGN, Needs, Plan, Region, STAGING_BYTES, max, saturate};
 pub use slots::SlotStatus;
+pub(crate) use solo::{PLACES, SoloKernels};
 pub use threads::Threads;
 
 #[cfg(feature = "cuda")]
@@ -49,7 +52,7 @@ pub(crate) struct Executor<'a> {
     /// Nothing here relies on their state, so a panic cannot leave it broken for us.
     pub threads: AssertUnwindSafe<Option<&'a dyn Threads>>,
     /// What the CPU runs.
-    bodies: Bodies,
+    pub bodies: Bodies,
     /// What its snapshots and recordings belong to.
     pub identity: Identity,
     pub recorder: Option<Recorder<'a>>,

@@ -39,7 +39,7 @@ pub struct Footprint {
     pub state_bytes: u64,
     /// The part of `device_bytes` that holds the weights.
     pub weights_bytes: u64,
-    /// The part of `device_bytes` that a program's scratch buffers share.
+    /// The part of `device_bytes` that a program's scratch buffers and a prefill share.
     pub scratch_bytes: u64,
     /// The part of `device_bytes` that holds the attention caches of all slots.
     pub cache_bytes: u64,
@@ -50,7 +50,7 @@ pub struct Footprint {
 
 impl Footprint {
     /// The memory in which a flight recorder always has at least the last `steps` calls of a slot,
-    /// and at most about twice as many.
+    /// and at most about twice as many. Each token of a prefill counts as a call.
     pub const fn recording_bytes(&self, steps: usize) -> usize {
         saturate(self.recording.total_bytes(steps as u64))
     }
@@ -271,6 +271,11 @@ impl Plan {
         let (failures, receipts) = (self.failures.span(mailbox), self.receipts.span(mailbox));
         Report { sequence, failures, receipts }
     }
+}
+
+/// `Ord::max` cannot run in a constant.
+pub(crate) const fn max(a: u64, b: u64) -> u64 {
+    if a > b { a } else { b }
 }
 
 pub(crate) const fn saturate(bytes: u64) -> usize {

@@ -15,6 +15,7 @@
 use super::gated::{Gated, GatedShape, Routes, names};
 use super::projection::{added_to, biased, matrix, project, vector_if};
 use super::{Frame, GatedWeights};
+use crate::program::Scope;
 use crate::{
     Activation, Buffer, Builder, Compacted, Dtype, Error, Fault, Format, Gating, Matrix, Route,
     Router, Vector,
@@ -174,8 +175,8 @@ pub struct ExpertsWeights {
 
 /// A mixture of experts: the weighted sum of those that the router picks, plus a shared one.
 ///
-/// In a program with room for one row, the token reads its experts directly. With room for more,
-/// the routes are first sorted by expert, so that up to 16 of them share one read of its weights. The
+/// In a program with room for one row, the token reads its experts directly. With room for more, and
+/// in a prefill, the routes are first sorted by expert, so that up to 16 of them share one read of its weights. The
 /// bits are the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Experts {
@@ -187,7 +188,7 @@ pub struct Experts {
 
 impl Experts {
     /// The most nodes that `new` and `apply` take together.
-    pub const NODES: usize = 46;
+    pub const NODES: usize = 56;
 
     /// Declares the weights.
     pub const fn new(b: &mut Builder, shape: ExpertsShape) -> Self {
@@ -266,10 +267,14 @@ impl Experts {
         }
 
         let route = route_onto(weights, base);
-        if b.capacity().rows() == 1 {
+        let steps_sort = b.capacity().rows() > 1;
+        if !steps_sort {
+            b.set_scope(Scope::Steps);
             let results = self.run_routed(b, Routes { ids, owners: None }, x);
             b.route(route, results, out);
-        } else {
+        }
+        if steps_sort || b.prefills() {
+            b.set_scope(if steps_sort { Scope::All } else { Scope::Pieces });
             let rows = b.scratch(self.routed_len(), Dtype::F32);
             let [sorted, positions, owners] =
                 [b.indices(routes), b.indices(routes), b.indices(routes)];
@@ -277,6 +282,7 @@ impl Experts {
             let results = self.run_routed(b, Routes { ids: sorted, owners: Some(owners) }, rows);
             b.route(route.with_positions(positions), results, out);
         }
+        b.set_scope(Scope::All);
     }
 
     /// Passes each route through its expert.

@@ -73,7 +73,7 @@ impl<'f> Feed<'f> {
     }
 }
 
-/// Where one call of a language model puts its results, for every token that it reads. Each needs
+/// Where one call of a language model puts its results, for every token that it reads, or in a prefill for the last. Each needs
 /// its [option](crate::ModelOptions). Those that are not named here are not copied out.
 #[derive(Debug, Default)]
 pub struct Results<'r> {
@@ -83,7 +83,7 @@ pub struct Results<'r> {
 }
 
 impl<'r> Results<'r> {
-    /// No results, as for a prompt.
+    /// No results.
     pub fn new() -> Self {
         Self::default()
     }
@@ -193,7 +193,7 @@ impl Model<'_> {
     }
 
     /// What the program has to write, in the order in which `build::tokens` declares it.
-    fn outputs<'r>(
+    pub(super) fn outputs<'r>(
         &self,
         results: Results<'r>,
     ) -> Result<heapless::Vec<Option<TensorMut<'r>>, 3>, Error> {
@@ -208,7 +208,7 @@ impl Model<'_> {
     }
 
     /// Checks a feed, and has `step` give the program its inputs.
-    fn feed(
+    pub(super) fn feed(
         &mut self,
         slots: &[usize],
         tokens: usize,

@@ -3,6 +3,7 @@
 //! - `image` opens the file, and `room` sizes the memory that set-up borrows.
 //! - `build` turns records into calls of a [`Builder`](crate::Builder), and notes what to `load`.
 //! - `options` says what a language model takes and gives, and `decode` steps it.
+//! - `prefill` takes either kind through many tokens.
 //! - `rollout` holds a policy against recorded steps.
 
 mod build;
@@ -11,6 +12,7 @@ mod error;
 mod image;
 mod load;
 mod options;
+mod prefill;
 mod rollout;
 mod room;
 

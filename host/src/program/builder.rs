@@ -6,7 +6,7 @@ use core::panic::Location;
 use deltastep_gpu::program::MAX_PORTS;
 
 use super::handles::Key;
-use super::node::{Content, Node, Role, Rows};
+use super::node::{Content, Node, Role, Rows, Scope};
 use super::{
     Buffer, Cache, CacheShape, Fault, Indices, Matrix, MatrixShape, State, StateShape, StepWeights,
     Taps, Vector,
@@ -56,6 +56,8 @@ pub struct Builder<'n> {
     pub(super) error: Option<Error>,
     pub(super) ops: usize,
     pub(super) stage: Stage,
+    /// That of the ops and buffers which are added now.
+    pub(super) scope: Scope,
     /// The last piece of the weights, of a bank, and of the caches.
     pub(super) weights: Region,
     pub(super) bank: Region,
@@ -92,6 +94,7 @@ impl<'n> Builder<'n> {
             error: if let Err(error) = capacity.check() { Some(error) } else { None },
             ops: 0,
             stage: Stage { number: 0, first_node: 0, ops: 0 },
+            scope: Scope::All,
             weights: Region::first(0),
             bank: Region::first(0),
             caches: Region::first(0),
@@ -265,7 +268,11 @@ impl<'n> Builder<'n> {
         if self.has_failed() {
             return Buffer { key: Key::NONE, start: 0, width };
         }
-        let count = if is_per_slot { self.capacity.batch } else { self.capacity.rows() };
+        let count = match (is_per_slot, self.scope) {
+            (true, _) => self.capacity.batch,
+            (false, Scope::Steps) => self.capacity.rows(),
+            (false, _) => self.capacity.rows_or_piece(),
+        };
         let max = Buffer::MAX_LEN / count;
         let max = if max < Buffer::MAX_WIDTH { max } else { Buffer::MAX_WIDTH };
         self.check(name, Error::check_range("the width", width, 1, max));
@@ -280,7 +287,8 @@ impl<'n> Builder<'n> {
             Role::Output(_) => 2,
         };
         self.mix([BUFFER, width, dtype as usize, side, is_per_slot as usize, 0]);
-        let rows = Rows { role, width: width as u32, dtype, is_per_slot, life: None };
+        let rows =
+            Rows { role, width: width as u32, dtype, is_per_slot, scope: self.scope, life: None };
         let region = Region::first(count as u64 * rows.width as u64 * dtype.bytes() as u64);
         Buffer {
             key: self.push(name, width as u64, region, Content::Buffer(rows)),
@@ -328,6 +336,17 @@ impl<'n> Builder<'n> {
         self.nodes[self.len] = Node { key, name, region, content };
         self.len += 1;
         key
+    }
+
+    /// Whether the capacity has room for a prefill.
+    pub(crate) const fn prefills(&self) -> bool {
+        self.capacity.prefill > 0
+    }
+
+    /// Sets the scope of later ops and buffers. Where pieces leave an op out, nothing that they run may
+    /// need its results, and another op must step its state.
+    pub(crate) const fn set_scope(&mut self, scope: Scope) {
+        self.scope = scope;
     }
 
     pub(super) const fn used(&self) -> &[Node] {

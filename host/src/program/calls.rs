@@ -5,6 +5,7 @@ use super::ports::{self, Extent, Input};
 use super::{Program, link};
 use crate::control::Stepper;
 use crate::executor::{ALIGN, Executor, Output, Places, Request};
+use crate::prefill::Piece;
 use crate::state::Parts;
 use crate::{Deadline, Error, Tensor, TensorMut};
 
@@ -113,7 +114,7 @@ impl Program<'_> {
     }
 
     /// Checks a step's arguments, but for its outputs.
-    fn request<'r, 'i>(
+    pub(crate) fn request<'r, 'i>(
         &mut self,
         slots: &'r [usize],
         tokens: usize,
@@ -152,6 +153,9 @@ impl<'a> Stepper<'a> for Program<'a> {
     }
 
     fn lay_out(&self, form: u32) -> Option<(usize, Places)> {
+        if let Some(piece) = Piece::of(form) {
+            return self.piece_places(piece).map(|places| (piece.tokens, places));
+        }
         let extent = self.extent(&[0], form as usize).ok().filter(|extent| extent.tokens > 0)?;
         Some((extent.tokens, self.ports.places(&self.plan.plan, extent)))
     }
@@ -161,7 +165,10 @@ impl<'a> Stepper<'a> for Program<'a> {
         request: Request<'_>,
         fill: impl FnOnce(&mut [u8], &Places),
     ) -> Result<(), Error> {
-        let Self { executor, nodes, plan: whole, ports, kernels } = self;
+        if Piece::of(request.form).is_some() {
+            return self.start_piece(request, fill);
+        }
+        let Self { executor, nodes, plan: whole, ports, kernels, .. } = self;
         let (plan, is_mapped) = (&whole.plan, false);
         #[cfg(feature = "cuda")]
         let is_mapped = executor.gpu().map_or(is_mapped, |gpu| gpu.maps_memory);

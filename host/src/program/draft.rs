@@ -4,12 +4,12 @@
 //! the op's settings. Nothing that passes these checks can reach out of bounds.
 
 use deltastep_gpu::op::{MAX_OPERANDS, MAX_SHARED_LEN};
-use deltastep_gpu::ops::Settings;
+use deltastep_gpu::ops::{ENTRIES, Image, Settings};
 use deltastep_gpu::program::MAX_STAGE_OPS;
 
 use super::builder::Stage;
 use super::handles::Key;
-use super::node::{Access, Content, Op, Role, Rows, is_written};
+use super::node::{Access, Content, Op, Role, Rows, Scope, is_written};
 use super::{Buffer, Builder, Cache, Fault, Indices, State, StateShape, Vector};
 use crate::Error;
 use crate::executor::Region;
@@ -44,7 +44,7 @@ impl Draft<'_, '_> {
         self.builder.has_failed()
     }
 
-    /// The most rows of a launch.
+    /// The most rows of a step.
     pub const fn max_rows(&self) -> usize {
         self.builder.capacity.rows()
     }
@@ -207,11 +207,17 @@ impl Draft<'_, '_> {
     /// Adds the op, behind a barrier if it depends on one since the last.
     pub const fn end(mut self, settings: Settings) {
         self.range("the shared memory", settings.shared_len() as usize, 0, MAX_SHARED_LEN as usize);
+        if let Some(place) = settings.entry()
+            && matches!(ENTRIES[place].image, Image::Backward)
+        {
+            self.require(!self.builder.prefills(), "a backward op", "in a program without prefill");
+        }
         if self.has_failed() {
             return;
         }
-        let stage = self.builder.stage;
-        if stage.ops == MAX_STAGE_OPS || self.depends_on(stage) {
+        let (stage, scope) = (self.builder.stage, self.builder.scope);
+        let is_in_steps = !matches!(scope, Scope::Pieces);
+        if is_in_steps && (stage.ops == MAX_STAGE_OPS || self.depends_on(stage)) {
             self.builder.stage =
                 Stage { number: stage.number + 1, first_node: self.builder.len, ops: 0 };
         }
@@ -225,10 +231,11 @@ impl Draft<'_, '_> {
             }
             number += 1;
         }
-        let op = Op { settings, stage, cost: 0, operands: self.operands };
-        self.builder.push(self.name, 0, Region::first(0), Content::Op(op));
-        self.builder.stage.ops += 1;
-        self.builder.ops += 1;
+        let op = Op { settings, scope, stage, cost: 0, operands: self.operands };
+        let content = if is_in_steps { Content::Op(op) } else { Content::PieceOp(op) };
+        self.builder.push(self.name, 0, Region::first(0), content);
+        self.builder.stage.ops += is_in_steps as u32;
+        self.builder.ops += is_in_steps as usize;
     }
 
     const fn depends_on(&self, stage: Stage) -> bool {

@@ -9,7 +9,8 @@ use deltastep_gpu::simt::workspace_bytes;
 
 use super::node::{Access, Content, Node, Role, Rows, is_written};
 use super::{Builder, Fault, profile};
-use crate::executor::{ALIGN, Needs, Plan, Region};
+use crate::executor::{ALIGN, Needs, Plan, Region, max};
+use crate::prefill::PieceNeeds;
 use crate::recording::Sizes;
 use crate::state::snapshot::{HEADER_BYTES, SECTION_BYTES};
 use crate::{Error, Footprint, Memory, Origin};
@@ -25,6 +26,8 @@ pub(super) struct ProgramPlan {
     pub clocks: Region,
     /// Where the transfer puts the inputs.
     pub inbox: Region,
+    /// What the ops of a piece pass on among their launches.
+    pub piece_scratch: Region,
     /// The most floats of shared memory that an op needs.
     pub shared_len: u32,
 }
@@ -65,7 +68,8 @@ impl Builder<'_> {
         {
             return Err(error);
         }
-        let (mut input_bytes, mut output_bytes) = (0, 0);
+        let (mut input_bytes, mut output_bytes, mut inbox_bytes) = (0, 0, 0);
+        let mut pieces = PieceNeeds::NONE;
         let mut recording = Sizes {
             origin_bytes: Origin::MODEL_BYTES,
             snapshot_bytes: HEADER_BYTES as u64,
@@ -75,10 +79,16 @@ impl Builder<'_> {
         while index < self.len {
             let Node { name, region, content, .. } = self.nodes[index];
             let bytes = region.bytes.next_multiple_of(ALIGN);
+            if let Some(op) = self.nodes[index].op_of_pieces() {
+                pieces = pieces.with(&op.settings, self.capacity.prefill);
+            }
             match content {
-                Content::Buffer(Rows { role: Role::Input(_), .. }) => {
+                Content::Buffer(Rows { role: Role::Input(_), width, dtype, .. }) => {
+                    let own_bytes =
+                        self.capacity.tokens as u64 * width as u64 * dtype.bytes() as u64;
                     input_bytes += bytes;
-                    recording.input_bytes += region.bytes / self.capacity.batch as u64;
+                    inbox_bytes += (self.capacity.batch as u64 * own_bytes).next_multiple_of(ALIGN);
+                    recording.input_bytes += own_bytes;
                 }
                 Content::Buffer(Rows { role: Role::Output(_), width, .. }) => {
                     let all = Access { node: index as u32, start: 0, end: width, writes: false };
@@ -118,22 +128,28 @@ impl Builder<'_> {
         let (profiles, count) = (self.capacity.profiles as u64, self.ops as u64 + 1);
         let instructions = barrier.then((count + profiles) * size_of::<Instruction>() as u64);
         let clocks = instructions.then(profiles * (count + 1) * profile::INSTRUCTION_BYTES);
-        let inbox = clocks.then(if self.ops > 1 { input_bytes } else { 0 });
+        let inbox = clocks.then(if self.ops > 1 { inbox_bytes } else { 0 });
         shared_len =
             max(shared_len, profiles * Settings::Read(Read { bytes: 0 }).shared_len() as u64);
         let shared_bytes = 4 * (kernel::Program::SHARED_LEN + shared_len as u32);
         let plain_bytes = workspace_bytes(shared_bytes, register_bytes as usize);
+        let buffers = Region::first(self.place_scratch());
+        let piece_scratch = if pieces.scratch_bytes > 0 {
+            buffers.then(pieces.scratch_bytes)
+        } else {
+            buffers.part(buffers.bytes, 0)
+        };
         let needs = Needs {
             weights_bytes: self.weights.end(),
             bank_bytes: self.bank.end().next_multiple_of(ALIGN),
-            scratch_bytes: self.place_scratch(),
+            scratch_bytes: piece_scratch.end(),
             extra_bytes: inbox.end(),
             cache_bytes: self.caches.end(),
             input_bytes,
             output_bytes,
             max_blocks: MAX_SHARES as u64,
             recording,
-            workspace_bytes: max(plain_bytes as u64, native_bytes),
+            workspace_bytes: max(max(plain_bytes as u64, native_bytes), pieces.workspace_bytes),
             kept_bytes: Memory::kept_bytes::<Node>(self.len) as u64,
         };
         let plan = Plan::new(&needs, self.capacity);
@@ -143,6 +159,7 @@ impl Builder<'_> {
             instructions: plan.extra.part(instructions.offset, instructions.bytes),
             clocks: plan.extra.part(clocks.offset, clocks.bytes),
             inbox: plan.extra.part(inbox.offset, inbox.bytes),
+            piece_scratch: plan.scratch.part(piece_scratch.offset, piece_scratch.bytes),
             shared_len: shared_len as u32,
         })
     }
@@ -204,8 +221,4 @@ const fn first_gap(nodes: &[Node], own: usize, (first, last): (u32, u32), bytes:
         }
     }
     place
-}
-
-const fn max(a: u64, b: u64) -> u64 {
-    if a > b { a } else { b }
 }

@@ -1,7 +1,7 @@
 //! The launches of one step: the program kernel once or for each cut, or one entry point for each op.
 
-use deltastep_gpu::op::{MAX_WARPS, Share};
-use deltastep_gpu::ops::{ENTRIES, Image, Settings, Solo, SoloParams};
+use deltastep_gpu::op::MAX_WARPS;
+use deltastep_gpu::ops::{ENTRIES, Image, Settings};
 use deltastep_gpu::program::{self as kernel, BASES, Instruction, Team, Vigil};
 use deltastep_gpu::simt::{Span, Tensor};
 
@@ -11,7 +11,7 @@ use super::node::{Node, Op};
 use super::{link, profile};
 use crate::Error;
 use crate::delta::StepKernels;
-use crate::executor::{EntryPoint, Executor, Function, Grid, Launcher, Region, Start};
+use crate::executor::{EntryPoint, Executor, Function, Grid, Launcher, Region, SoloKernels, Start};
 
 /// A look at the barrier takes about half a microsecond, so this is several seconds.
 const DEFAULT_PATIENCE: u32 = 1 << 24;
@@ -19,8 +19,7 @@ const DEFAULT_PATIENCE: u32 = 1 << 24;
 /// The entry points that a program uses.
 pub(super) struct Kernels {
     program: Function,
-    /// By their place in `ENTRIES`.
-    solo: [Function; ENTRIES.len()],
+    solo: SoloKernels,
     /// For a program that is one fused step.
     step: Option<StepKernels>,
     /// The most blocks that any stage keeps busy.
@@ -57,13 +56,8 @@ impl Kernels {
         let cooperates = executor.gpu().map_or(cooperates, |gpu| gpu.cooperates);
         let is_one_launch = !is_alone && is_forward && cooperates;
 
-        let mut solo = [Function::NONE; ENTRIES.len()];
-        for (place, entry) in ENTRIES.iter().enumerate().filter(|_| !is_one_launch) {
-            let users = ops.clone().filter(|op| op.entry() == Some(place));
-            if let Some(shared_len) = users.map(Settings::shared_len).max() {
-                solo[place] = executor.function::<Solo>(&EntryPoint::op(entry, shared_len))?;
-            }
-        }
+        let alone = ops.clone().copied().filter(|op| !is_one_launch && op.entry().is_some());
+        let solo = SoloKernels::load(executor, alone)?;
         let step = match ops.clone().next() {
             Some(Settings::Step(step)) if is_alone => {
                 Some(StepKernels::load(executor, &step.layout)?)
@@ -174,39 +168,23 @@ impl Kernels {
         index: usize,
         op: &Op,
     ) -> Result<u32, Error> {
-        let (settings, batch) = (op.settings, &launcher.batch);
-        let base =
-            |number: u8| work.bases.get(usize::from(number)).copied().unwrap_or(Tensor::EMPTY);
-        let operands = link::operands(work.nodes, &work.plan.plan, op);
-        let operands = operands.map(|operand| operand.link(base(operand.base)));
+        let operands = link::tensors(work.nodes, &work.plan.plan, op, &work.bases);
         // SAFETY: as in `launch`.
         unsafe {
-            if let (Settings::Step(step), Some(kernels), 1) = (&settings, &self.step, batch.tokens)
+            if let (Settings::Step(step), Some(kernels), 1) =
+                (&op.settings, &self.step, launcher.batch.tokens)
             {
-                return kernels.launch(launcher, step, &core::array::from_fn(|i| operands[i]));
-            }
-            let Some((entry, function)) =
-                settings.entry().and_then(|it| ENTRIES.get(it).zip(self.solo.get(it)))
-            else {
+                kernels.launch(launcher, step, &core::array::from_fn(|i| operands[i]))
+            } else if op.settings.entry().is_some() {
+                self.solo.launch(launcher, op.settings, operands)
+            } else {
                 let (instructions, first_stage) = (index..index + 1, op.stage + 1);
-                return self.walk(
+                self.walk(
                     launcher,
                     work,
                     Cut { instructions, first_stage, stages: 1, part: 0, parts: 1 },
-                );
-            };
-            let useful =
-                settings.warps(batch.sequences, batch.tokens) / u64::from(entry.warps.max(1));
-            let blocks = (useful.min(launcher.max_blocks(function).into()) as u32).max(1);
-            let params = SoloParams {
-                share_each: Share::WHOLE.div_ceil(blocks),
-                settings,
-                operands,
-                batch: *batch,
-            };
-            let (warps, shared_bytes) = (entry.warps, 4 * settings.shared_len());
-            let grid = Grid { blocks, warps, shared_bytes, start: launcher.earliest_start() };
-            launcher.launch(&Solo, function, grid, &params).map(|()| blocks)
+                )
+            }
         }
     }
 

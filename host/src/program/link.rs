@@ -99,8 +99,19 @@ fn alone(stage: u32, settings: Settings) -> Instruction {
     }
 }
 
-pub(super) fn operands(nodes: &[Node], plan: &Plan, op: &Op) -> [Operand; MAX_OPERANDS] {
+fn operands(nodes: &[Node], plan: &Plan, op: &Op) -> [Operand; MAX_OPERANDS] {
     op.operands.map(|access| access.map_or(Operand::ABSENT, |access| operand(nodes, plan, access)))
+}
+
+/// The same for an op that is launched alone, over these bases.
+pub(super) fn tensors(
+    nodes: &[Node],
+    plan: &Plan,
+    op: &Op,
+    bases: &[simt::Tensor],
+) -> [simt::Tensor; MAX_OPERANDS] {
+    let base = |number: u8| bases.get(usize::from(number)).copied().unwrap_or(simt::Tensor::EMPTY);
+    operands(nodes, plan, op).map(|operand| operand.link(base(operand.base)))
 }
 
 fn operand(nodes: &[Node], plan: &Plan, access: Access) -> Operand {

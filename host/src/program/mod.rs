@@ -4,6 +4,7 @@
 //! - `footprint` shares out the scratch memory, and sizes everything.
 //! - `weights` loads what the program was declared with, and `link` makes its instructions.
 //! - `kernels` launches them, whole or in `cuts`, over the `ports` of the `calls`.
+//! - `prefill` launches them one by one, for many tokens.
 //! - `profile` reads what their clocks have noted.
 
 mod builder;
@@ -22,6 +23,7 @@ mod link;
 mod node;
 mod ops;
 mod ports;
+mod prefill;
 mod profile;
 mod state;
 #[cfg(test)]
@@ -35,6 +37,7 @@ use deltastep_gpu::program::Instruction;
 pub use fault::Fault;
 pub use handles::{Buffer, Cache, Indices, Matrix, State, StepWeights, Taps, Vector};
 pub use node::Node;
+pub(crate) use node::Scope;
 pub use ops::*;
 pub use profile::{BlockTimes, OpProfile};
 pub use weights::{Format, GateUp, Loader, MatrixData, MatrixShape};
@@ -42,6 +45,7 @@ pub use weights::{Format, GateUp, Loader, MatrixData, MatrixShape};
 use crate::arena::Kept;
 use crate::control::{Stepper, common_calls};
 use crate::executor::{Executor, Region, saturate};
+use crate::prefill::PieceKernels;
 use crate::state::Parts;
 use crate::{CacheShape, Device, Error, Identity, Memory, Origin, StateShape, Threads};
 use footprint::ProgramPlan;
@@ -64,6 +68,8 @@ pub struct Program<'a> {
     plan: ProgramPlan,
     ports: Ports,
     kernels: Kernels,
+    /// If the capacity has room for a prefill.
+    pieces: Option<PieceKernels>,
 }
 
 impl<'a> Program<'a> {
@@ -93,11 +99,12 @@ impl<'a> Program<'a> {
         let mut nodes = unsafe { executor.arena.keep(builder.used()) };
         link::weigh(&mut nodes, &plan.plan);
         let kernels = Kernels::load(&executor, &nodes, &plan)?;
+        let pieces = prefill::load(&executor, &nodes, &plan)?;
         executor.clear(Region::first(plan.plan.extra.end()))?;
         Loader::run(&mut executor, &mut nodes, load)?;
 
         let ports = Ports::new(&nodes);
-        let mut program = Self { executor, ports, nodes, plan, kernels };
+        let mut program = Self { executor, ports, nodes, plan, kernels, pieces };
         program.write_instructions()?;
         program.rehearse()?;
         Ok(program)
@@ -144,6 +151,8 @@ impl<'a> Program<'a> {
     /// A launch takes about its bytes over the memory's bandwidth. They are counted for a full batch,
     /// and caches that are half full. No launch is less than one task of an op, such as 16 rows of a
     /// matrix or one head.
+    ///
+    /// It does not cut the pieces of a prefill: give that a [limit](crate::Prefill::with_limit).
     ///
     /// This is set-up: it may load a module.
     ///

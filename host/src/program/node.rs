@@ -26,6 +26,14 @@ impl Node {
     pub const EMPTY: Self =
         Self { key: Key::NONE, name: "", region: Region::first(0), content: Content::Empty };
 
+    /// Its op, if the pieces of a prefill run that.
+    pub(super) const fn op_of_pieces(&self) -> Option<&Op> {
+        match &self.content {
+            Content::Op(op) | Content::PieceOp(op) if op.scope.has_pieces() => Some(op),
+            _ => None,
+        }
+    }
+
     /// The part of a slot that a node is, if any.
     pub(crate) fn part(nodes: &[Self], index: usize) -> Option<Part> {
         let Self { region, content, .. } = nodes.get(index)?;
@@ -48,7 +56,6 @@ impl fmt::Debug for Node {
 }
 
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "there is no heap to box an op in")]
 pub(super) enum Content {
     Empty,
     Buffer(Rows),
@@ -66,7 +73,26 @@ pub(super) enum Content {
     Cache(CacheShape),
     /// Weights that follow from the settings, and that nobody has to load.
     Frequencies(Rope),
+    /// One that steps run, and pieces of a prefill too if its scope says so.
     Op(Op),
+    /// One that only pieces run. It has no instruction, and adds no barrier.
+    PieceOp(Op),
+}
+
+/// What an op or a buffer serves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    All,
+    /// Steps, and not the pieces of a prefill.
+    Steps,
+    /// The reverse.
+    Pieces,
+}
+
+impl Scope {
+    pub const fn has_pieces(self) -> bool {
+        !matches!(self, Self::Steps)
+    }
 }
 
 /// A buffer of numbers or indices.
@@ -77,6 +103,7 @@ pub(super) struct Rows {
     pub dtype: Dtype,
     /// Whether it has a row for each slot, and not for each token.
     pub is_per_slot: bool,
+    pub scope: Scope,
     /// The first and the last stage that use it.
     pub life: Option<(u32, u32)>,
 }
@@ -92,6 +119,7 @@ pub(super) enum Role {
 #[derive(Clone, Copy)]
 pub(super) struct Op {
     pub settings: Settings,
+    pub scope: Scope,
     pub stage: u32,
     /// Roughly the bytes that it moves at full capacity, once the program has been made.
     pub cost: u64,
@@ -122,7 +150,7 @@ pub(super) const fn is_written(nodes: &[Node], access: Access) -> bool {
     loop {
         let (before, mut index) = (column, access.node as usize);
         while index < nodes.len() {
-            if let Content::Op(op) = &nodes[index].content {
+            if let Content::Op(op) | Content::PieceOp(op) = &nodes[index].content {
                 let mut number = 0;
                 while number < MAX_OPERANDS {
                     if let Some(Access { node, start, end, writes: true }) = op.operands[number]

@@ -1,5 +1,7 @@
 //! A program's inputs and outputs.
 
+use core::ops::Range;
+
 use deltastep_gpu::program::{BASES, MAX_PORTS};
 use deltastep_gpu::simt;
 
@@ -17,8 +19,16 @@ pub(crate) enum Input<'i> {
 }
 
 impl Input<'_> {
+    /// Only these bytes, which are whole rows.
+    pub fn part(self, range: Range<usize>) -> Self {
+        match self {
+            Self::Given(all) => Self::Given(Tensor { bytes: bytes::part(all.bytes, range), ..all }),
+            filled @ Self::Filled(_) => filled,
+        }
+    }
+
     /// A given tensor has been checked.
-    pub(super) fn write(self, to: &mut [u8]) {
+    pub fn write(self, to: &mut [u8]) {
         match self {
             Self::Given(tensor) => bytes::copy(to, tensor.bytes),
             Self::Filled(fill) => fill(to.as_chunks_mut().0),
@@ -42,6 +52,7 @@ pub(super) struct Port {
     base: usize,
     is_per_slot: bool,
     is_output: bool,
+    is_in_pieces: bool,
 }
 
 /// The sequences of a step, and the tokens of each.
@@ -83,9 +94,20 @@ impl Ports {
                 base: PORTS + usize::from(number),
                 is_per_slot: rows.is_per_slot,
                 is_output: rows.role == Role::Output(number),
+                is_in_pieces: rows.scope.has_pieces(),
             })
         });
         Self(ports.take(MAX_PORTS).collect())
+    }
+
+    /// Those that the pieces of a prefill have.
+    pub fn of_pieces(&self) -> Self {
+        let mut own = heapless::Vec::new();
+        for &port in self.0.iter().filter(|port| port.is_in_pieces) {
+            // There is room for all.
+            let _ = own.push(port);
+        }
+        Self(own)
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &Port> {

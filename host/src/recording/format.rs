@@ -5,7 +5,12 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use crate::bytes::{Fields, Pen, scramble};
 
 pub(super) const MAGIC: [u8; 8] = *b"DSTPRECO";
-pub(super) const VERSION: u32 = 1;
+
+/// The second adds the pieces of a prefill. An op without room for them writes the first, which older
+/// releases open too.
+pub(super) const FIRST_VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
+
 pub(super) const CRC_AT: usize = 12;
 
 /// The checksum covers all from here to the end of the origin.

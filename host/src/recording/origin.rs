@@ -55,7 +55,7 @@ impl<'r> Origin<'r> {
         (room - pen.0.len()) as u64
     }
 
-    pub(super) fn read(level: u32, tokens: usize, bytes: &'r [u8]) -> Option<Self> {
+    pub(super) fn read(level: u32, capacity: Capacity, bytes: &'r [u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let origin = match level {
             1 => {
@@ -63,12 +63,7 @@ impl<'r> Origin<'r> {
                 Self::Step { shape, weights: DeltaWeights::recorded(&mut fields)? }
             }
             2 => Self::Program,
-            3 => Self::Model {
-                options: ModelOptions::from_words(
-                    fields.words()?,
-                    Capacity::ONE.with_tokens(tokens),
-                ),
-            },
+            3 => Self::Model { options: ModelOptions::from_words(fields.words()?, capacity) },
             _ => return None,
         };
         fields.0.is_empty().then_some(origin)

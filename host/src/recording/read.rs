@@ -6,9 +6,10 @@ use deltastep_gpu::ARITHMETIC_VERSION;
 
 use super::Origin;
 use super::format::{self, CHECKED_FROM, DONE, EVENT_BYTES, FIELDS_BYTES, Field, HEADER_BYTES};
-use super::format::{MAGIC, Note, STEP, VERSION};
+use super::format::{FIRST_VERSION, MAGIC, Note, STEP, VERSION};
 use crate::bytes::{self, Fields};
-use crate::{Error, Flaw, Identity};
+use crate::prefill::Piece;
+use crate::{Capacity, Error, Flaw, Identity};
 
 /// The memory of a flight recorder, or a copy of it, taken at any moment.
 ///
@@ -18,6 +19,7 @@ pub struct Recording<'r> {
     arithmetic: u32,
     identity: Identity,
     slot: usize,
+    capacity: Capacity,
     origin: Origin<'r>,
     /// The older first.
     halves: [Option<Half<'r>>; 2],
@@ -35,7 +37,7 @@ pub enum Event<'r> {
         /// Whether that is the state which the events before it lead to.
         continues: bool,
     },
-    /// A step was submitted. If nothing follows, it had not been seen to end.
+    /// A step or a piece of a prefill was submitted. If nothing follows, it had not been seen to end.
     Step(RecordedStep<'r>),
     /// That step committed.
     #[non_exhaustive]
@@ -72,6 +74,11 @@ impl RecordedStep<'_> {
     pub fn number(&self) -> u64 {
         self.number
     }
+
+    /// Its tokens, if it was a piece of a prefill.
+    pub fn prefill_tokens(&self) -> Option<usize> {
+        Piece::of(self.form).map(|piece| piece.tokens)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -97,7 +104,9 @@ impl<'r> Recording<'r> {
             return Err(flawed(Flaw::NotOne));
         }
         match header.u32() {
-            Some(VERSION) | None => Self::parse(bytes, header).ok_or(flawed(Flaw::Damaged)),
+            Some(FIRST_VERSION..=VERSION) | None => {
+                Self::parse(bytes, header).ok_or(flawed(Flaw::Damaged))
+            }
             Some(version) => Err(flawed(Flaw::Version(version))),
         }
     }
@@ -110,6 +119,11 @@ impl<'r> Recording<'r> {
     /// The slot that was recorded.
     pub fn slot(&self) -> usize {
         self.slot
+    }
+
+    /// One that is just enough to replay it.
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
     }
 
     /// What made it.
@@ -130,9 +144,7 @@ impl<'r> Recording<'r> {
 
     /// All that it holds, oldest first.
     pub fn events(&self) -> impl Iterator<Item = Event<'r>> + use<'r> {
-        self.halves.into_iter().flatten().flat_map(|mut half| {
-            core::iter::once(half.start).chain(core::iter::from_fn(move || half.next_event()))
-        })
+        events(self.halves)
     }
 
     fn parse(bytes: &'r [u8], mut header: Fields<'r>) -> Option<Self> {
@@ -151,9 +163,21 @@ impl<'r> Recording<'r> {
             [Some(a), Some(b)] if a.generation > b.generation => [Some(b), Some(a)],
             halves => halves,
         };
-        let origin = Origin::read(level, tokens as usize, origin)?;
-        Some(Self { arithmetic, identity, slot: slot as usize, origin, halves })
+        let pieces = events(halves).filter_map(|event| match event {
+            Event::Step(step) => step.prefill_tokens(),
+            _ => None,
+        });
+        let capacity =
+            Capacity::ONE.with_tokens(tokens as usize).with_prefill(pieces.max().unwrap_or(0));
+        let origin = Origin::read(level, capacity, origin)?;
+        Some(Self { arithmetic, identity, slot: slot as usize, capacity, origin, halves })
     }
+}
+
+fn events(halves: [Option<Half<'_>>; 2]) -> impl Iterator<Item = Event<'_>> {
+    halves.into_iter().flatten().flat_map(|mut half| {
+        core::iter::once(half.start).chain(core::iter::from_fn(move || half.next_event()))
+    })
 }
 
 impl<'r> Half<'r> {

@@ -7,9 +7,9 @@ use deltastep_gpu::ARITHMETIC_VERSION;
 
 use super::Origin;
 use super::format::{self, CHECKED_FROM, CRC_AT, DONE, EVENT_BYTES, FIELDS_BYTES, Field};
-use super::format::{HEADER_BYTES, MAGIC, Note, SPARE_BYTES, STEP, VERSION};
+use super::format::{FIRST_VERSION, HEADER_BYTES, MAGIC, Note, SPARE_BYTES, STEP, VERSION};
 use crate::bytes::{self, Fields, Pen};
-use crate::executor::{Executor, Places, Region, STAGING_BYTES};
+use crate::executor::{Executor, Places, Region, STAGING_BYTES, saturate};
 use crate::state::Parts;
 use crate::state::snapshot::{self, Cursor, Home};
 use crate::{Error, Memory};
@@ -228,8 +228,9 @@ impl<'a> Executor<'a> {
         let origin_bytes = origin.write(Pen::at(&mut memory, HEADER_BYTES as usize).0);
         let (halves_at, events_at) = (format::halves_at(origin_bytes), sizes.events_at());
         let half_bytes = (memory.len() as u64 - halves_at) / 16 * 8;
+        let version = if capacity.prefill == 0 { FIRST_VERSION } else { VERSION };
         let mut header = Pen(&mut memory);
-        header.bytes(&MAGIC).u32(VERSION).u32(0).u32(ARITHMETIC_VERSION).u32(origin.level());
+        header.bytes(&MAGIC).u32(version).u32(0).u32(ARITHMETIC_VERSION).u32(origin.level());
         header.bytes(&self.identity.0).u32(slot as u32).u32(capacity.tokens as u32);
         header.u64(origin_bytes).u64(half_bytes).u64(events_at);
         let checked = Region::first(HEADER_BYTES + origin_bytes).of(&memory);
@@ -264,6 +265,20 @@ impl<'a> Executor<'a> {
             return Err(Error::Busy);
         }
         Ok(self.recorder.take().map(Recorder::into_memory))
+    }
+
+    /// The most tokens of so many bytes that the next piece of a slot should have. Pieces then fill the half
+    /// in use before the other is begun, as steps do.
+    pub(crate) fn recordable_tokens(&self, slot: usize, token_bytes: u64) -> usize {
+        let Some(it) = self.recorder.as_ref().filter(|it| it.slot == slot) else {
+            return usize::MAX;
+        };
+        let fitting = |used_bytes| {
+            let room = it.events.bytes.saturating_sub(used_bytes + EVENT_BYTES + SPARE_BYTES);
+            room.checked_div(token_bytes).unwrap_or(u64::MAX)
+        };
+        let here = if it.is_whole { fitting(it.used_bytes) } else { 0 };
+        saturate(if here > 0 { here } else { fitting(0) }).max(1)
     }
 
     /// Before a step: sees to it that there is room for it, behind a state that is on record.

@@ -19,5 +19,6 @@ mod lent_threads;
 #[allow(unsafe_code)]
 mod long;
 mod non_finite;
+mod prefill;
 mod slots;
 mod threads;

@@ -1,5 +1,5 @@
 //! What a control loop relies on, at all three levels: deadlines, saved state, the flight recorder,
-//! the resident mode, and the way back from a fault of the driver.
+//! the resident mode, prefill, and the way back from a fault of the driver.
 
 mod allocation;
 mod deadlines;
@@ -10,6 +10,7 @@ mod fuzz;
 mod killed;
 mod long;
 mod planner;
+mod prefill;
 mod recorder;
 mod resident;
 mod snapshots;

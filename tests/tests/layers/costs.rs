@@ -44,10 +44,11 @@ fn a_gate_and_an_up_in_different_formats_take_a_barrier_more() {
     assert_eq!(barriers(&subject), [2, 2]);
 }
 
-/// The nodes that `layer` takes, in a frame of 32 with a norm and a residual.
+/// The nodes that `layer` takes, in a frame of 32 with a norm and a residual. Some ops are there once for
+/// steps of one row, and once for pieces.
 fn nodes(layer: impl FnOnce(&mut Builder, Frame, Buffer, Buffer)) -> usize {
     let mut nodes = [Node::EMPTY; NODES];
-    let mut b = Builder::new(&mut nodes, SEVERAL);
+    let mut b = Builder::new(&mut nodes, Capacity::ONE.with_prefill(2));
     let (x, out) = (b.input("x", 32, Dtype::F32), b.output("out", 32, Dtype::F32));
     let before = b.nodes_used();
     layer(&mut b, Frame::new(32).with_norm(1e-5).with_residual(), x, out);

@@ -1,9 +1,11 @@
 //! Images and the models that they describe.
 
+mod families;
 mod fuzz;
 mod image;
 mod language;
 mod loading;
+mod prefill;
 mod records;
 mod samples;
 mod sketch;

@@ -5,11 +5,13 @@
 use std::collections::HashSet;
 use std::env;
 
-use deltastep::{Device, Dtype, Error};
+use deltastep::{Capacity, Device, Dtype, Error};
 use deltastep_check::{Case, DTYPES, Room, Schedule, Trace, Twin, cases, slices};
 use deltastep_reference::Rng;
 use deltastep_stand_in::Board;
-use deltastep_tests::{StandIn, assert_poisoned, assert_same_bits, assert_same_results, test_on};
+use deltastep_tests::{
+    Level, StandIn, assert_poisoned, assert_same_bits, assert_same_results, test_on,
+};
 
 test_on!([cpu, stand_in, gpu, older_images, op_by_op]:
     any_split_batch_and_block_count_gives_the_same_right_bits,
@@ -151,7 +153,12 @@ fn every_op_has_a_case() {
     for twin in cases().iter().map(|case| case.twin(Dtype::F32)) {
         // Set-up runs a step.
         twin.start(&device, Schedule::new(twin.tokens()).capacity(), &mut Room::default()).unwrap();
+        if twin.prefills() {
+            twin.start(&device, Capacity::ONE.with_prefill(1), &mut Room::default()).unwrap();
+        }
     }
+    // Only a model has a sampler that pieces skip.
+    Level::Model.prefilling_on(&device, 1);
     let unused = stand_in.report().unused_ops;
     assert_eq!(unused, 0, "no case launches the entry points {unused:#b}");
 }

@@ -34,6 +34,7 @@ mod enqueue;
 mod faults;
 mod launches;
 mod memory;
+mod prefill;
 mod profile;
 mod random;
 mod slots;

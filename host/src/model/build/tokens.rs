@@ -5,10 +5,11 @@ use deltastep_image::layer::{Embedding, Head};
 use deltastep_image::{Record, Role};
 
 use super::{Build, Optionally, changed};
+use crate::program::Scope;
 use crate::{Buffer, Dtype, Error, Linear, Norm, RmsNorm, Sampler, Sampling, StateShape};
 
 /// The most nodes of either end.
-pub(super) const NODES: usize = 14 + Sampler::NODES;
+pub(super) const NODES: usize = 15 + Sampler::NODES;
 
 impl Build<'_, '_> {
     pub(super) fn embedding(&mut self, record: &Record, settings: Embedding) -> Buffer {
@@ -27,7 +28,15 @@ impl Build<'_, '_> {
         rows
     }
 
+    /// A prefill has no use for it but at its last token, which is a step.
     pub(super) fn head(&mut self, record: &Record, head: Head, x: Buffer) -> Result<(), Error> {
+        self.b.set_scope(Scope::Steps);
+        let added = self.results(record, head, x);
+        self.b.set_scope(Scope::All);
+        added
+    }
+
+    fn results(&mut self, record: &Record, head: Head, x: Buffer) -> Result<(), Error> {
         let weight = self.vector(record, Role::InputNorm).ok_or_else(changed)?;
         if self.options.hidden {
             let norm = RmsNorm::new(head.norm_eps).with_weight(weight);
@@ -63,5 +72,8 @@ impl Build<'_, '_> {
         let (state, token) =
             (self.b.state(StateShape::sampler()), self.b.index_output("sampled", 1));
         self.b.sample(Sampler::new(settings).given(mask, Sampler::with_mask), state, logits, token);
+        if self.b.prefills() {
+            self.b.skip_sampling(state);
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! From logits to tokens.
 
 use deltastep_gpu::ops::Settings;
-use deltastep_gpu::ops::sampling::{Choice, MAX_VOCABULARY, Rule, Survey, Vocabulary};
+use deltastep_gpu::ops::sampling::{Choice, MAX_VOCABULARY, Rule, Skip, Survey, Vocabulary};
 
+use crate::program::Scope;
 use crate::{Buffer, Builder, Error, Indices, State, StateShape};
 
 /// How one token is chosen. A program takes it as an input, in the form of [`words`](Self::words), so
@@ -137,5 +138,15 @@ impl Builder<'_> {
         op.reads("candidates", candidates, candidates.width());
         op.writes("token", token.0, 1);
         op.end(Settings::Choice(Choice { vocabulary }));
+    }
+
+    /// Has the pieces of a prefill step the state of a sampler that only steps run.
+    pub(crate) const fn skip_sampling(&mut self, state: State) {
+        let scope = self.scope;
+        self.set_scope(Scope::Pieces);
+        let mut op = self.begin("sample");
+        op.recalls(state, StateShape::sampler());
+        op.end(Settings::Skip(Skip::new()));
+        self.set_scope(scope);
     }
 }

@@ -7,6 +7,7 @@ use deltastep_gpu::ops::{Settings, attention as kernel};
 pub use operands::AttentionOperands;
 pub use rope::Rope;
 
+use crate::program::Scope;
 use crate::program::draft::Draft;
 use crate::program::handles::Key;
 use crate::{Buffer, Builder, Cache, CacheShape, Norm};
@@ -141,10 +142,13 @@ impl Builder<'_> {
         }
         let settings = attention.settings(shape, steps);
         let layout = settings.layout;
-        if layout.appends_ahead(self.capacity.tokens as u32) {
+        let steps_append_ahead = layout.appends_ahead(self.capacity.tokens as u32);
+        if steps_append_ahead || self.prefills() {
+            self.set_scope(if steps_append_ahead { Scope::All } else { Scope::Pieces });
             let mut op = self.begin(NAME);
             attention.name_entry(&mut op, cache, &inputs, frequencies);
             op.end(Settings::Attention(settings));
+            self.set_scope(Scope::All);
         }
 
         let sums = self.own_scratch(NAME, layout.sums_width() as usize);

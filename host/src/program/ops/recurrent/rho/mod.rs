@@ -8,7 +8,7 @@ pub use backward::RhoGradients;
 use deltastep_gpu::ops::{Settings, recurrent as kernel};
 
 use super::per_head;
-use crate::executor::saturate;
+use crate::executor::{max, saturate};
 use crate::program::draft::Draft;
 use crate::program::node::{Content, Role};
 use crate::{Buffer, Builder, Dtype, State, StateShape, Vector};
@@ -55,6 +55,11 @@ impl Rho {
         Self { chunk: tokens, ..self }
     }
 
+    /// Whether calls continue one sequence, so that it does not matter where one ends.
+    const fn continues(&self) -> bool {
+        matches!((self.initial_state, self.final_state), (Some(from), Some(to)) if from.key.is(to.key))
+    }
+
     /// The shape of its states, which is sound unless `op` has failed.
     const fn shape(&self, op: &mut Draft, v: Buffer) -> StateShape {
         op.range("the chunk", self.chunk, 1, Buffer::MAX_LEN);
@@ -86,11 +91,18 @@ impl Builder<'_> {
     /// `[heads, E]`. It takes up to three nodes.
     pub const fn rho(&mut self, rho: Rho, q: Buffer, v: Buffer, context: Buffer) {
         const NAME: &str = "rho";
-        let shape = rho.shape(&mut self.begin(NAME), v);
+        let (prefills, mut op) = (self.prefills(), self.begin(NAME));
+        let shape = rho.shape(&mut op, v);
+        op.require(
+            rho.continues() || !prefills,
+            "rho in a program with prefill",
+            "given `with_state`",
+        );
         if self.has_failed() {
             return;
         }
-        let (chunk, tokens) = (rho.chunk as u32, self.capacity.tokens as u32);
+        let tokens = max(self.capacity.tokens as u64, self.capacity.prefill as u64);
+        let (chunk, tokens) = (rho.chunk as u32, tokens as u32);
         let settings = kernel::rho::Forward::new(shape.tiling(), chunk, tokens);
         let scratch = match saturate(settings.scratch_len()) {
             0 => None,

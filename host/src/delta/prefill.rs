@@ -1,0 +1,43 @@
+//! Many tokens of one slot.
+
+use deltastep_gpu::delta::Step;
+use deltastep_gpu::ops::Settings;
+use deltastep_gpu::prefill::MAX_LAUNCHES;
+
+use super::{DeltaInputs, DeltaStep};
+use crate::executor::Executor;
+use crate::prefill::{PieceKernels, Tokens, check_room};
+use crate::program::Input;
+use crate::{Error, Prefill, Tensor, TensorMut};
+
+/// Those of one op.
+pub(super) type Kernels = PieceKernels<MAX_LAUNCHES>;
+
+/// [`load`], where it is linked.
+pub(super) type Load = fn(&Executor<'_>, Step) -> Result<Kernels, Error>;
+
+pub(super) fn load(executor: &Executor<'_>, step: Step) -> Result<Kernels, Error> {
+    PieceKernels::load(executor, [Settings::Step(step)].into_iter(), executor.plan.scratch)
+}
+
+impl DeltaStep<'_> {
+    /// Takes one slot through the tokens of `prefill`, or through as many as its limit says, with the bits
+    /// of stepping. Each tensor has a row for every token, taken or not. An empty output is not wanted.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Program::prefill`](crate::Program::prefill).
+    pub fn prefill<'o>(
+        &mut self,
+        slot: usize,
+        prefill: &mut Prefill,
+        inputs: &DeltaInputs<Tensor<'_>>,
+        output: impl Into<TensorMut<'o>>,
+    ) -> Result<(), Error> {
+        check_room(&mut self.executor, slot)?;
+        let (inputs, output, goal) = (inputs.all(Tensor::EMPTY), output.into(), prefill.goal()?);
+        let types = self.checked_form(prefill.tokens(), &inputs, output.dtype)?;
+        let outputs: &mut [_] = if output.bytes.is_empty() { &mut [] } else { &mut [output] };
+        Tokens { slot, types, inputs: &inputs.map(Input::Given), outputs }.take(self, prefill, goal)
+    }
+}

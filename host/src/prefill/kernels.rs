@@ -1,0 +1,107 @@
+//! The launches of a piece: one or a few for each op.
+
+use deltastep_gpu::native::{self, Bodies};
+use deltastep_gpu::op::MAX_OPERANDS;
+use deltastep_gpu::ops::sampling::Skip;
+use deltastep_gpu::ops::{ENTRIES, Settings, Solo};
+use deltastep_gpu::prefill::{Means, SCRATCH, launches, scratch_len};
+use deltastep_gpu::simt::{Tensor, workspace_bytes};
+
+use crate::Error;
+use crate::executor::{EntryPoint, Executor, Launcher, PLACES, Region, SoloKernels, max};
+
+/// Images from this architecture on use tensor cores.
+const TENSOR_CORES: u32 = 80;
+
+/// The memory that the pieces of some ops need, on any device.
+#[derive(Clone, Copy)]
+pub(crate) struct PieceNeeds {
+    pub scratch_bytes: u64,
+    /// For one thread of the CPU.
+    pub workspace_bytes: u64,
+}
+
+impl PieceNeeds {
+    pub const NONE: Self = Self { scratch_bytes: 0, workspace_bytes: 0 };
+
+    /// With one more op, for pieces of up to so many tokens.
+    pub const fn with(mut self, op: &Settings, tokens: usize) -> Self {
+        const MEANS: [Means; 3] = [Means::NativeBodies, Means::Warps, Means::TensorCores];
+
+        let (tokens, mut means) = (tokens as u32, 0);
+        while tokens > 0 && means < MEANS.len() {
+            let all = launches(op, tokens, MEANS[means]);
+            let mut left = all.as_slice();
+            while let [Some(op), rest @ ..] = left {
+                let plain_bytes = workspace_bytes(4 * op.shared_len(), 0) as u64;
+                let native_bytes = native::workspace_bytes(op, tokens) as u64;
+                self.workspace_bytes = max(self.workspace_bytes, max(plain_bytes, native_bytes));
+                left = rest;
+            }
+            means += 1;
+        }
+        Self { scratch_bytes: max(self.scratch_bytes, 4 * scratch_len(op, tokens)), ..self }
+    }
+}
+
+/// The entry points that the pieces of some ops use: up to `N`.
+pub(crate) struct PieceKernels<const N: usize = PLACES> {
+    solo: SoloKernels<N>,
+    means: Means,
+    max_tokens: u32,
+    /// In device memory.
+    scratch: Region,
+}
+
+impl<const N: usize> PieceKernels<N> {
+    /// `scratch` is what [`PieceNeeds`] has asked for these ops.
+    pub fn load(
+        executor: &Executor,
+        ops: impl Iterator<Item = Settings> + Clone,
+        scratch: Region,
+    ) -> Result<Self, Error> {
+        let (means, max_tokens) = (means(executor)?, executor.plan.capacity.prefill as u32);
+        let all = ops.flat_map(|op| launches(&op, max_tokens, means)).flatten();
+        Ok(Self { solo: SoloKernels::load(executor, all)?, means, max_tokens, scratch })
+    }
+
+    /// Launches them in order, and gives the number of blocks in the last launch, which commits.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Launcher::launch`]. These are the ops that it was loaded for, and the launcher has one
+    /// sequence, whose rows their operands hold.
+    pub unsafe fn launch(
+        &self,
+        launcher: &mut Launcher,
+        ops: impl Iterator<Item = (Settings, [Tensor; MAX_OPERANDS])>,
+    ) -> Result<u32, Error> {
+        let scratch =
+            Tensor { bytes: self.scratch.span(launcher.addresses.memory), ..Tensor::EMPTY };
+        let (mut ops, mut blocks) = (ops.peekable(), 0);
+        while let Some((op, mut operands)) = ops.next() {
+            if scratch_len(&op, 1) > 0 {
+                operands[SCRATCH as usize] = scratch;
+            }
+            let mut own =
+                launches(&op, self.max_tokens, self.means).into_iter().flatten().peekable();
+            while let Some(settings) = own.next() {
+                launcher.batch.commits = own.peek().is_none() && ops.peek().is_none();
+                // SAFETY: the caller's contract.
+                blocks = unsafe { self.solo.launch(launcher, settings, operands)? };
+            }
+        }
+        Ok(blocks)
+    }
+}
+
+/// On a GPU that depends on the image which the driver accepts, so this loads it.
+fn means(executor: &Executor) -> Result<Means, Error> {
+    let any_entry = const { &ENTRIES[Settings::Skip(Skip::new()).entry().unwrap()] };
+    Ok(match executor.function::<Solo>(&EntryPoint::op(any_entry, 0))?.architecture {
+        Some(TENSOR_CORES..) => Means::TensorCores,
+        Some(_) => Means::Warps,
+        None if executor.bodies == Bodies::PLAIN => Means::EMULATED,
+        None => Means::NativeBodies,
+    })
+}
