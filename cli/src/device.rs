@@ -70,6 +70,12 @@ impl Processor {
     pub fn fit(&self, capacity: Capacity) -> Capacity {
         capacity.with_threads(self.pool.count())
     }
+
+    /// The size of the pieces in which it best takes so many tokens. A GPU needs enough for all its SMs, and
+    /// the CPU's are to stay in its cache.
+    pub fn piece_tokens(&self, tokens: usize) -> usize {
+        tokens.clamp(1, if self.device.gpu().is_some() { 256 } else { 32 })
+    }
 }
 
 /// The device that the user asked for.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use clap::builder::RangedU64ValueParser;
-use deltastep::{Error, Footprint, Image, ImageErrorKind, Model, ModelOptions};
+use deltastep::{Capacity, Error, Footprint, Image, ImageErrorKind, Model, ModelOptions};
 
 use crate::device::{Processor, one_to};
 use crate::failure::Failure;
@@ -61,6 +61,11 @@ pub fn context() -> RangedU64ValueParser<usize> {
 /// Parses the tokens that a cache holds when a measurement starts.
 pub fn start_of_context() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(..=1 << 20)
+}
+
+/// Parses the tokens in a piece of a prefill.
+pub fn piece_tokens() -> RangedU64ValueParser<usize> {
+    one_to(Capacity::MAX_PREFILL)
 }
 
 /// `options` with caches of so many tokens, or else of the image's own size.

@@ -34,14 +34,7 @@ impl Traffic {
 
     /// Floats are within ±1, and token ids are any.
     pub fn new(image: &Image<File>, batch: usize) -> Result<Self, Failure> {
-        let shape = |port: Result<deltastep::Port, _>| port.map(|it| (it.dtype(), it.width()));
-        let ports: Vec<_> = image.inputs().map(shape).collect::<Result<_, _>>()?;
-        let mut results: Vec<_> = image.outputs().map(shape).collect::<Result<_, _>>()?;
-        if image.vocabulary().is_some() {
-            // The sampled token takes the place of the logits.
-            results[1] = (Dtype::U32, 1);
-        }
-
+        let (ports, results) = ports(image)?;
         let mut rngs: Vec<_> = (0..batch as u64).map(Rng::new).collect();
         let mut draw = || match image.vocabulary() {
             Some(vocabulary) => {
@@ -55,6 +48,21 @@ impl Traffic {
         let outputs = results.into_iter().map(room).collect::<Result<_, Failure>>()?;
         Ok(Self { inputs: Inputs(inputs), outputs: Outputs(outputs) })
     }
+}
+
+/// The type and the width of each port.
+type Shapes = Vec<(Dtype, usize)>;
+
+/// Those of the image's inputs, and of the outputs that a model with [`Traffic::options`] has.
+pub fn ports(image: &Image<File>) -> Result<(Shapes, Shapes), Failure> {
+    let shape = |port: Result<deltastep::Port, _>| port.map(|it| (it.dtype(), it.width()));
+    let inputs = image.inputs().map(shape).collect::<Result<_, _>>()?;
+    let mut outputs: Shapes = image.outputs().map(shape).collect::<Result<_, _>>()?;
+    if image.vocabulary().is_some() {
+        // The sampled token takes the place of the logits.
+        outputs[1] = (Dtype::U32, 1);
+    }
+    Ok((inputs, outputs))
 }
 
 fn floats(dtype: Dtype, width: usize, rngs: &mut [Rng]) -> Result<Values, Failure> {

@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = one_to(1 << 30))]
     record_steps: Option<usize>,
 
+    /// Give the memory with room for a prefill in pieces of N tokens
+    #[arg(long, value_name = "N", value_parser = images::piece_tokens())]
+    piece_tokens: Option<usize>,
+
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -70,7 +74,8 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let device = choice.device.open()?.device;
 
     let context = image.context().map(|own| args.context.unwrap_or(own));
-    let capacity = Capacity::new(args.batch, args.batch);
+    let capacity =
+        Capacity::new(args.batch, args.batch).with_prefill(args.piece_tokens.unwrap_or(0));
     let capacity = args.record_steps.map_or(capacity, |_| capacity.with_recorder());
     let is_default = args.with.is_empty() && image.vocabulary().is_some();
     let with = if is_default { &[Feature::Logits] } else { &args.with[..] };

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+use super::prompt::FirstToken;
 use crate::failure::Failure;
 use crate::{allocations, console};
 
@@ -26,6 +27,11 @@ const LOG_PERIOD: Duration = Duration::from_secs(10);
 pub trait Profiled: Subject<Error = Failure> {
     /// A step, as a GPU saw it.
     fn profile(&mut self) -> Result<Option<StepProfile>, Failure>;
+
+    /// Times its prompt, if it has one.
+    fn first_token(&mut self) -> Result<Option<FirstToken>, Failure> {
+        Ok(None)
+    }
 }
 
 /// Steps as the caller sees them, from inputs in host memory to outputs in host memory.

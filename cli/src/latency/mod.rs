@@ -1,7 +1,7 @@
 //! `deltastep latency`: checks the results of the KDA step or of an image's model, then times it.
 //!
 //! - `step` and `model` set the work up and check it, and `load` competes with it.
-//! - `measure` runs the test of `deltastep_latency` on it.
+//! - `measure` runs the test of `deltastep_latency` on it, and `prompt` times a prefill.
 //! - `report` prints the results, and `page` and `plots` write them as HTML.
 
 mod load;
@@ -10,6 +10,7 @@ mod model;
 mod options;
 mod page;
 mod plots;
+mod prompt;
 mod report;
 mod step;
 

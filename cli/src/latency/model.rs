@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::Args;
 use super::measure::{Profiled, RECORDED_STEPS, configure, timed};
+use super::prompt::{FirstToken, Prompt};
 use super::report::{Report, Work};
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
@@ -40,10 +41,19 @@ pub fn run<'a>(choice: Choice, path: &Path, args: &'a Args) -> Result<Report<'a>
     let expected = (!args.no_cpu_check).then(|| digest_alone(&image, &twin)).transpose()?;
     drop(twin);
 
-    let capacity = processor.fit(Capacity::new(batch, batch));
+    let piece_tokens =
+        args.piece_tokens.or(args.prompt_tokens.map(|all| processor.piece_tokens(all)));
+    let prompt =
+        args.prompt_tokens.zip(piece_tokens).map(|(all, piece)| Prompt::new(&image, all, piece));
+    let prompt = prompt.transpose()?;
+    let capacity =
+        processor.fit(Capacity::new(batch, batch).with_prefill(piece_tokens.unwrap_or(0)));
     let capacity = if args.options.record { capacity.with_recorder() } else { capacity };
     let options = Traffic::options(&image, capacity);
-    let context = window.as_ref().map(|window| window.end).max(image.context());
+    let context = window
+        .as_ref()
+        .map(|window| window.end.max(args.prompt_tokens.unwrap_or(0)))
+        .max(image.context());
     let (options, mut arena) = (images::with_context(options, context), Vec::new());
     let footprint = images::footprint(&image, options)?;
     let ring_bytes = args.options.record.then(|| footprint.recording_bytes(RECORDED_STEPS));
@@ -71,7 +81,7 @@ pub fn run<'a>(choice: Choice, path: &Path, args: &'a Args) -> Result<Report<'a>
         startup,
     };
     let (inputs, outputs) = (traffic.inputs.views(), traffic.outputs.views());
-    let mut subject = Steps { model, slots, inputs, outputs, window, len: CHECKED_STEPS };
+    let mut subject = Steps { model, slots, inputs, outputs, window, len: CHECKED_STEPS, prompt };
     subject.prepare()?;
     Report::measure(&mut subject, work, (choice, &processor), &args.options)
 }
@@ -126,6 +136,14 @@ struct Steps<'m, 't> {
     /// The lengths of the cache at which a timed step may start, if there is a cache.
     window: Option<Range<usize>>,
     len: usize,
+    prompt: Option<Prompt>,
+}
+
+impl Steps<'_, '_> {
+    fn reset(&mut self) -> Result<(), Failure> {
+        self.len = 0;
+        Ok(self.slots.iter().try_for_each(|&slot| self.model.reset(slot))?)
+    }
 }
 
 impl Subject for Steps<'_, '_> {
@@ -137,8 +155,7 @@ impl Subject for Steps<'_, '_> {
             return Ok(false);
         };
         if self.len >= window.end {
-            self.slots.iter().try_for_each(|&slot| self.model.reset(slot))?;
-            self.len = 0;
+            self.reset()?;
         }
         (self.len..window.start).try_for_each(|_| self.step()).map(|()| true)
     }
@@ -155,6 +172,12 @@ impl Profiled for Steps<'_, '_> {
         let (program, inputs) = (self.model.program(), &self.inputs[self.len % self.inputs.len()]);
         self.len += 1;
         Ok(program.step_profiled(&self.slots, 1, inputs, &mut self.outputs)?)
+    }
+
+    fn first_token(&mut self) -> Result<Option<FirstToken>, Failure> {
+        let Some(prompt) = &mut self.prompt else { return Ok(None) };
+        let times = prompt.measure(&mut self.model)?;
+        self.reset().map(|()| Some(times))
     }
 }
 

@@ -11,6 +11,8 @@ use crate::images;
 
 const MAX_STEPS: usize = 1_000_000_000;
 
+const MAX_PROMPT_TOKENS: usize = 1 << 20;
+
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The options of `latency`.
@@ -24,6 +26,14 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "image", value_parser = images::start_of_context())]
     pub(super) context: Option<usize>,
 
+    /// Also time the first result after a prompt or a history of N tokens
+    #[arg(long, value_name = "N", requires = "image", value_parser = one_to(MAX_PROMPT_TOKENS))]
+    pub(super) prompt_tokens: Option<usize>,
+
+    /// Take them in pieces of N tokens [default: 256 on a GPU, 32 on the CPU]
+    #[arg(long, value_name = "N", requires = "prompt_tokens", value_parser = images::piece_tokens())]
+    pub(super) piece_tokens: Option<usize>,
+
     /// Do not run the image on the CPU first, to compare the bits
     #[arg(long, requires = "image")]
     pub(super) no_cpu_check: bool,
@@ -34,7 +44,14 @@ pub struct Args {
 
 impl From<Options> for Args {
     fn from(options: Options) -> Self {
-        Self { image: None, context: None, no_cpu_check: false, options }
+        Self {
+            image: None,
+            context: None,
+            prompt_tokens: None,
+            piece_tokens: None,
+            no_cpu_check: false,
+            options,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::measure::{self, DeviceTimes, Profiled, RoundTrips};
 use super::options::Mode;
+use super::prompt::FirstToken;
 use super::{Options, load};
 use crate::console::{self, size};
 use crate::device::{Choice, Processor};
@@ -36,6 +37,7 @@ pub struct Report<'a> {
     arena_bytes: usize,
     pub work: Work,
     pub round_trips: RoundTrips,
+    first_token: Option<FirstToken>,
     load_steps: Option<u64>,
     /// On a GPU only.
     device_times: Option<DeviceTimes>,
@@ -61,8 +63,10 @@ impl<'a> Report<'a> {
         for (words, _) in only_for_gpus.iter().filter(|it| it.1 && device.gpu().is_none()) {
             console::note(format_args!("{words} nothing on the CPU"));
         }
-        let (round_trips, load_steps) =
-            load::beside(choice, options, || measure::round_trips(subject, &options.test()))?;
+        let ((first_token, mut round_trips), load_steps) = load::beside(choice, options, || {
+            Ok((subject.first_token()?, measure::round_trips(subject, &options.test())?))
+        })?;
+        round_trips.allocations += first_token.as_ref().map_or(0, |it| it.allocations);
         // Straight after the load, so that they show any throttling that it has caused.
         let findings =
             options.report.as_ref().map(|_| doctor::examine(&options.root, device, None));
@@ -76,6 +80,7 @@ impl<'a> Report<'a> {
             arena_bytes: memory::arena_bytes(device, work.footprint),
             work,
             round_trips,
+            first_token,
             load_steps,
             device_times: device
                 .gpu()
@@ -132,6 +137,7 @@ impl<'a> Report<'a> {
         ]);
         let rate = format!("{:.1} tokens/s at p50", self.tokens_per_s());
         fields.extend(self.options.hz.is_none().then_some(("rate", rate)));
+        fields.extend(self.first_token.as_ref().map(|it| ("first token", first_token(it))));
         fields.extend(measurement.wakes.iter().map(|wake| {
             ("after idling", format!("for {:?}: {:.1} µs", wake.gap, microseconds(wake.latency)))
         }));
@@ -217,6 +223,12 @@ impl<'a> Report<'a> {
             "arena_bytes": self.arena_bytes,
             "state_bytes": footprint.state_bytes,
         });
+        if let Some(first) = &self.first_token {
+            report["prompt_tokens"] = first.prompt_tokens.into();
+            report["piece_tokens"] = first.piece_tokens.into();
+            report["first_token_us"] = microseconds(first.median()).into();
+            report["first_token_max_us"] = microseconds(first.max()).into();
+        }
         if let Some(DeviceTimes { percentiles, sms_used }) = self.device_times {
             report["kernels"] = self.kernels().into();
             report["device_p50_us"] = percentiles.p50_us.into();
@@ -236,6 +248,16 @@ impl<'a> Report<'a> {
     fn tokens_per_s(&self) -> f64 {
         self.options.batch as f64 * 1e6 / self.round_trips.measurement.percentiles.p50_us
     }
+}
+
+fn first_token(first: &FirstToken) -> String {
+    let FirstToken { prompt_tokens, piece_tokens, times, .. } = first;
+    let [median_ms, max_ms] = [first.median(), first.max()].map(|time| microseconds(time) / 1e3);
+    let (rate, runs) = (*prompt_tokens as f64 * 1e3 / median_ms, times.len());
+    format!(
+        "{median_ms:.1} ms after {prompt_tokens} tokens in pieces of {piece_tokens} ({rate:.0} tokens/s); \
+         max {max_ms:.1} ms of {runs} runs"
+    )
 }
 
 /// To the nanosecond.

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use deltastep::{Capacity, Error, Image, ModelOptions, Port, Tensor, TensorMut};
+use deltastep::{Capacity, Error, Image, ModelOptions, Port, Prefill, Tensor, TensorMut};
 
 use crate::device::Processor;
 use crate::failure::Failure;
@@ -87,7 +87,8 @@ impl Sequences {
 
     /// The outputs of a policy that is given these inputs. Each sequence starts from a reset.
     pub fn through(&self, image: &Image<File>, processor: &Processor) -> Result<Self, Failure> {
-        let (options, mut arena) = (ModelOptions::new(processor.fit(Capacity::ONE)), Vec::new());
+        let capacity = Capacity::ONE.with_prefill(processor.piece_tokens(self.steps()));
+        let (options, mut arena) = (ModelOptions::new(processor.fit(capacity)), Vec::new());
         let mut model = images::start(image, options, processor, &mut arena)?;
         let rows: usize = self.axes.iter().product();
         let mut tracks = Vec::new();
@@ -95,15 +96,20 @@ impl Sequences {
             let values = memory::filled(deltastep_check::POISON, rows.saturating_mul(width))?;
             tracks.push(Track { name, width, values });
         }
-        for row in 0..rows {
-            if row % self.steps() == 0 {
-                model.reset(0)?;
+        for first in (0..rows).step_by(self.steps()) {
+            let (own, mut prefill) = (first..first + self.steps(), Prefill::new(self.steps()));
+            let inputs: Vec<Tensor> =
+                self.tracks.iter().map(|it| (&it.values[it.span(&own)]).into()).collect();
+            let mut outputs = Vec::new();
+            for track in &mut tracks {
+                let span = track.span(&own);
+                outputs.push(TensorMut::from(&mut track.values[span]));
             }
-            let inputs: Vec<Tensor> = self.tracks.iter().map(|it| it.row(row).into()).collect();
-            let mut outputs: Vec<TensorMut> =
-                tracks.iter_mut().map(|it| it.row_mut(row).into()).collect();
-            let stepped = model.step(0, &inputs, &mut outputs);
-            stepped.map_err(|error| Failure::from(error).within(self.place(row)))?;
+            model.reset(0)?;
+            let taken = model.prefill(0, &mut prefill, &inputs, &mut outputs);
+            taken.map_err(|error| {
+                Failure::from(error).within(self.place(first + prefill.taken()))
+            })?;
         }
         Ok(Self { axes: self.axes.clone(), tracks })
     }
@@ -141,15 +147,11 @@ impl Sequences {
 
 impl Track {
     pub fn row(&self, row: usize) -> &[f32] {
-        &self.values[self.span(row)]
+        &self.values[self.span(&(row..row + 1))]
     }
 
-    fn row_mut(&mut self, row: usize) -> &mut [f32] {
-        let span = self.span(row);
-        &mut self.values[span]
-    }
-
-    fn span(&self, row: usize) -> Range<usize> {
-        row * self.width..(row + 1) * self.width
+    /// Where these rows lie in its values.
+    fn span(&self, rows: &Range<usize>) -> Range<usize> {
+        rows.start * self.width..rows.end * self.width
     }
 }

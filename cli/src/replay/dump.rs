@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deltastep::{
-    Capacity, DeltaShape, DeltaStep, DeltaWeights, Event, ModelOptions, Origin, Recording, Replay,
+    DeltaShape, DeltaStep, DeltaWeights, Event, ModelOptions, Origin, Recording, Replay,
 };
 
 use super::transcript::Transcript;
@@ -22,6 +22,8 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let recording = Recording::open(&bytes).map_err(|error| in_dump(error.into()))?;
     if args.tolerance.is_some() {
         return refusal("is a dump, whose digests must agree exactly, so it takes no --tolerance");
+    } else if args.prefill {
+        return refusal("is a dump, which is run as it was recorded, so it takes no --prefill");
     } else if args.events {
         describe(&recording)?;
         return recording.events().try_for_each(|event| console::line(line(event)));
@@ -61,7 +63,7 @@ fn replay_step(
     transcript: &mut Transcript,
 ) -> Result<Replay, Failure> {
     let processor = choice.open(shape.value_heads())?;
-    let capacity = processor.fit(Capacity::ONE);
+    let capacity = processor.fit(recording.capacity());
     let mut arena = memory::arena(&processor.device, shape.try_footprint(capacity)?)?;
     let mut step = DeltaStep::new(&processor.device, &mut arena[..], shape, capacity, weights)?;
     step.set_threads(Some(&processor.pool));
@@ -131,7 +133,11 @@ fn describe(recording: &Recording<'_>) -> Result<(), Failure> {
 
 fn line(event: Event<'_>) -> String {
     match event {
-        Event::Step(step) => return format!("step {}", step.number()),
+        Event::Step(step) => {
+            let piece =
+                step.prefill_tokens().map(|tokens| format!(", {tokens} tokens of a prefill"));
+            return format!("step {}{}", step.number(), piece.unwrap_or_default());
+        }
         Event::Done { digest, .. } => return format!("  done, digest {digest:016x}"),
         Event::Snapshot { bytes: Some(_), .. } => "snapshot",
         Event::Snapshot { .. } => "snapshot, not yet whole",

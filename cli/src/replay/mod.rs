@@ -31,6 +31,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "out")]
     events: bool,
 
+    /// Take a case's tokens as one prefill, which must give the bits of stepping
+    #[arg(long, conflicts_with_all = ["events", "image"])]
+    prefill: bool,
+
     /// Write a case's `output`, `state` and `conv_state` here, or a dump's inputs and outputs
     #[arg(long, value_name = "OUT.safetensors")]
     out: Option<PathBuf>,

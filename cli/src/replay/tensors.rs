@@ -1,6 +1,6 @@
-//! Runs a case file's tensors through the fused step, token by token.
+//! Runs a case file's tensors through the fused step, token by token or as a prefill.
 
-use deltastep::{Capacity, DeltaShape, Error};
+use deltastep::{Capacity, DeltaShape, Error, Prefill};
 use deltastep_reference::{Digest, check};
 
 use super::case::{Case, Op};
@@ -32,7 +32,7 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
 
     console::field("device", &processor.device)?;
     console::field("case", describe(&case))?;
-    let results = step_through(&case, &processor).map_err(in_case)?;
+    let results = step_through(&case, &processor, args.prefill).map_err(in_case)?;
     console::field("digest", results.digest())?;
     // Before the comparison: results that miss the tolerance are the ones worth a look.
     if let Some(out) = out {
@@ -52,11 +52,13 @@ fn describe(case: &Case) -> String {
     format!("{op}, T = {t}, Hk = {hk}, H = {h}, K = {k}, V = {v}, W = {w}")
 }
 
-fn step_through(case: &Case, processor: &Processor) -> Result<Results, Failure> {
+fn step_through(case: &Case, processor: &Processor, prefills: bool) -> Result<Results, Failure> {
     let shape = case.layer.shape;
-    let footprint = shape.try_footprint(processor.fit(Capacity::ONE))?;
+    let piece_tokens = if prefills { processor.piece_tokens(case.token_count) } else { 0 };
+    let capacity = Capacity::ONE.with_prefill(piece_tokens);
+    let footprint = shape.try_footprint(processor.fit(capacity))?;
     let mut arena = memory::arena(&processor.device, footprint)?;
-    let mut step = case.layer.start(processor, &mut arena, Capacity::ONE)?;
+    let mut step = case.layer.start(processor, &mut arena, capacity)?;
     step.write_state(SLOT, &case.state, &case.conv_state)?;
 
     let mut results = Results {
@@ -64,14 +66,23 @@ fn step_through(case: &Case, processor: &Processor) -> Result<Results, Failure> 
         state: memory::filled(f32::NAN, shape.state_len())?,
         conv_state: memory::filled(f32::NAN, shape.conv_state_len())?,
     };
-    for (token, output) in results.output.chunks_mut(shape.value_len()).enumerate() {
-        step.step(SLOT, &case.tokens.rows(token..token + 1), output).map_err(|error| {
-            let failure = match error {
-                Error::NonFinite { .. } => Failure::Check(non_finite_cause(case, token)),
-                error => error.into(),
-            };
-            failure.within(format_args!("token {token} (counting from 0)"))
-        })?;
+    let failure = |error, token| {
+        let failure = match error {
+            Error::NonFinite { .. } => Failure::Check(non_finite_cause(case, token)),
+            error => error.into(),
+        };
+        failure.within(format_args!("token {token} (counting from 0)"))
+    };
+    if prefills {
+        let (mut all, inputs) =
+            (Prefill::new(case.token_count), case.tokens.rows(0..case.token_count));
+        let taken = step.prefill(SLOT, &mut all, &inputs, &mut results.output[..]);
+        taken.map_err(|error| failure(error, all.taken()))?;
+    } else {
+        for (token, output) in results.output.chunks_mut(shape.value_len()).enumerate() {
+            let stepped = step.step(SLOT, &case.tokens.rows(token..token + 1), output);
+            stepped.map_err(|error| failure(error, token))?;
+        }
     }
     step.read_state(SLOT, &mut results.state, &mut results.conv_state)?;
     Ok(results)

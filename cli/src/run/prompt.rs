@@ -30,7 +30,7 @@ pub fn run(setting: &Setting<'_>, args: &Args) -> Result<(), Failure> {
     console::note(format_args!("device {}", setting.processor.device));
 
     let start = Instant::now();
-    prompt.iter().try_for_each(|&id| sequence.read(id, None))?;
+    sequence.read_prompt(&prompt)?;
     let prompt_s = start.elapsed().as_secs_f64();
 
     let (mut stream, max_tokens) =

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use deltastep::{Capacity, Error, Feed, Image, Model, ModelOptions, Results, Sampling};
+use deltastep::{Capacity, Error, Feed, Image, Model, ModelOptions, Prefill, Results, Sampling};
 
 use crate::device::Processor;
 use crate::failure::Failure;
@@ -34,7 +34,8 @@ impl<'a> Setting<'a> {
         Ok(Self { image, processor, vocabulary, context, sampling })
     }
 
-    /// Checks that the model can read `prompt`, and then loads it.
+    /// Checks that the model can read `prompt`, and then loads it: for the logits of each token, or else
+    /// for a prefill.
     pub fn start(
         &self,
         prompt: &[u32],
@@ -42,7 +43,9 @@ impl<'a> Setting<'a> {
         arena: &'a mut Vec<u8>,
     ) -> Result<Sequence<'a>, Failure> {
         self.admit(prompt)?;
-        let options = ModelOptions::new(self.processor.fit(Capacity::ONE)).with_sampling();
+        let piece_tokens = if with_logits { 0 } else { self.processor.piece_tokens(prompt.len()) };
+        let capacity = self.processor.fit(Capacity::ONE.with_prefill(piece_tokens));
+        let options = ModelOptions::new(capacity).with_sampling();
         let options = if with_logits { options.with_logits() } else { options };
         let options = images::with_context(options, self.context);
         let model = images::start(self.image, options, self.processor, arena)?;
@@ -76,24 +79,35 @@ pub struct Sequence<'a> {
 }
 
 impl Sequence<'_> {
+    /// Reads the prompt that it was started for.
+    pub fn read_prompt(&mut self, ids: &[u32]) -> Result<(), Failure> {
+        let (mut prefill, mut next) = (Prefill::new(ids.len()), [0]);
+        let (feed, results) =
+            (Feed::tokens(ids).with_sampling(self.sampling), Results::new().with_tokens(&mut next));
+        let outcome = self.model.prefill_prompt(SLOT, &mut prefill, feed, results);
+        (self.len, self.next) = (self.len + prefill.taken(), next[0]);
+        outcome.map_err(|error| self.failure(error))
+    }
+
     /// Reads one more token.
     pub fn read(&mut self, id: u32, logits: Option<&mut [f32]>) -> Result<(), Failure> {
         let (ids, mut next) = ([id], [0]);
         let results = Results::new().with_tokens(&mut next);
         let results = logits.into_iter().fold(results, Results::with_logits);
-        match self.model.decode(SLOT, Feed::tokens(&ids).with_sampling(self.sampling), results) {
-            Ok(()) => (self.len, self.next) = (self.len + 1, next[0]),
-            Err(Error::CacheFull { capacity, .. }) => {
-                let advice = "raise --context or lower --max-tokens";
-                return Err(Failure::Input(format!(
-                    "the cache is full at {capacity} tokens; {advice}"
-                )));
-            }
-            Err(error) => {
-                return Err(Failure::from(error).within(format_args!("token {}", self.len)));
-            }
-        }
+        let outcome =
+            self.model.decode(SLOT, Feed::tokens(&ids).with_sampling(self.sampling), results);
+        outcome.map_err(|error| self.failure(error))?;
+        (self.len, self.next) = (self.len + 1, next[0]);
         Ok(())
+    }
+
+    /// That of the token which was to be read next.
+    fn failure(&self, error: Error) -> Failure {
+        if let Error::CacheFull { capacity, .. } = error {
+            let advice = "raise --context or lower --max-tokens";
+            return Failure::Input(format!("the cache is full at {capacity} tokens; {advice}"));
+        }
+        Failure::from(error).within(format_args!("token {}", self.len))
     }
 
     /// The tokens that follow. Each is read only when the one after it is asked for.

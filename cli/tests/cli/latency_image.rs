@@ -38,6 +38,30 @@ fn any_number_of_steps_fits_at_any_context() {
 }
 
 #[test]
+fn a_prompt_or_a_history_is_timed_to_its_first_result() {
+    for folder in [images::seeded(16, &[]), images::seeded(0, &[]), images::policy()] {
+        let args = "latency image --device cpu --steps 5 --prompt-tokens 200 --record --json";
+        let report = run_in(&folder, args).json();
+        assert_eq!(
+            [&report["prompt_tokens"], &report["piece_tokens"], &report["allocations"]],
+            [200, 32, 0]
+        );
+        let [median, max] =
+            ["first_token_us", "first_token_max_us"].map(|key| report[key].as_f64().unwrap());
+        assert!(0.0 < median && median <= max);
+
+        let args =
+            "latency image --device cpu --steps 5 --prompt-tokens 1 --piece-tokens 7 --batch 2";
+        assert!(
+            run_in(&folder, args)
+                .exits(0)
+                .field("first token")
+                .contains("after 1 tokens in pieces of 7")
+        );
+    }
+}
+
+#[test]
 fn a_model_that_fails_its_check_is_not_timed() {
     let run = run_in(&images::overflowing(), "latency image --device cpu").exits(1);
     assert_eq!(run.stdout, "");
@@ -47,14 +71,20 @@ fn a_model_that_fails_its_check_is_not_timed() {
 fn options_that_would_have_no_effect_are_refused() {
     run("latency image --heads 2").exits(2).says("--heads");
     run("latency --context 2").exits(2).says("IMAGE");
+    run("latency --prompt-tokens 2").exits(2).says("IMAGE");
+    run("latency image --prompt-tokens 0").exits(2).says("--prompt-tokens");
+    run("latency image --piece-tokens 2").exits(2).says("--prompt-tokens");
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn a_gpu_has_the_bits_of_the_cpu_and_reports_its_own_time() {
     for folder in [images::seeded(16, &[]), images::policy()] {
-        let report =
-            run_in(&folder, "latency image --device cuda --steps 300 --sms 8 --json").json();
+        let report = run_in(
+            &folder,
+            "latency image --device cuda --steps 300 --sms 8 --prompt-tokens 70 --json",
+        )
+        .json();
         assert_eq!(report["allocations"], 0);
         assert!(report["sms_used"].as_u64().unwrap() <= 8);
         assert_percentiles_rise(&report, "device_");

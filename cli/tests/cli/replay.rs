@@ -67,6 +67,14 @@ fn both_samples_match_their_expected_tensors() {
 }
 
 #[test]
+fn a_prefill_has_the_digest_of_stepping() {
+    for sample in [KDA, GDN] {
+        let prefilled = assert_matches(replay(sample, "--device cpu --prefill"));
+        assert_eq!(prefilled.field("digest"), replay(sample, "--device cpu").field("digest"));
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn both_samples_match_on_the_gpu_with_the_bits_of_the_cpu() {
     for sample in [KDA, GDN] {

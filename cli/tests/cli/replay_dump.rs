@@ -119,7 +119,7 @@ fn what_cannot_be_replayed_is_refused_with_the_remedy() {
     let folder = folder_of(&[
         ("step", STEP),
         ("short", &STEP[..STEP.len() - 1]),
-        ("newer", &edited(STEP, |dump| dump[8] = 2)),
+        ("newer", &edited(STEP, |dump| dump[8] = 3)),
         ("program", fixture!("state/program-v1.recording")),
         ("model", fixture!("state/model-v1.recording")),
         ("other", fixture!("images/policy-v1.dstep")),
