@@ -210,7 +210,9 @@ typedef struct DeltastepCapacity {
   size_t tokens;
   // Unless 0, makes room for a flight recorder, whose memory is then sized for so many steps.
   size_t recorded_steps;
-  uint64_t reserved[4];
+  // Unless 0, makes room for a prefill of any length, which runs in pieces of up to so many tokens.
+  size_t piece_tokens;
+  uint64_t reserved[3];
 } DeltastepCapacity;
 
 // The choices that are fixed when a model is opened.
@@ -243,6 +245,18 @@ typedef struct DeltastepFootprint {
   size_t recording_bytes;
   uint64_t reserved[8];
 } DeltastepFootprint;
+
+// Many tokens on their way into a slot, with the bits of stepping. The capacity needs `piece_tokens`.
+typedef struct DeltastepPrefill {
+  size_t slot;
+  // All of them. Each tensor has a row for every one, taken or not.
+  size_t tokens;
+  // Unless 0, the most that one call takes. Call again until `taken` is `tokens`.
+  size_t limit;
+  // Each call goes on from here, and counts on. After a failure too, the slot has taken just so many.
+  size_t taken;
+  uint64_t reserved[4];
+} DeltastepPrefill;
 
 // What has happened to a slot since it was last reset.
 typedef struct DeltastepSlotStatus {
@@ -350,7 +364,7 @@ enum DeltastepStatus deltastep_enqueue(struct DeltastepOp *op,
                                        const struct DeltastepOutput *outputs,
                                        size_t output_count);
 
-// Steps a language model, and waits for its results. Those may be null, as for a prompt.
+// Steps a language model, and waits for its results. Those may be null.
 enum DeltastepStatus deltastep_decode(struct DeltastepOp *op,
                                       const struct DeltastepBatch *batch,
                                       const struct DeltastepFeed *feed,
@@ -439,6 +453,21 @@ enum DeltastepStatus deltastep_model_check_rollout(struct DeltastepOp *op,
 // Closes an op, once a step that is still running has ended. Its memory, and its recorder's, is the
 // caller's again.
 enum DeltastepStatus deltastep_close(struct DeltastepOp *op);
+
+// Takes a policy or a step through a history. Give no outputs if none is wanted.
+enum DeltastepStatus deltastep_prefill(struct DeltastepOp *op,
+                                       struct DeltastepPrefill *prefill,
+                                       const struct DeltastepInput *inputs,
+                                       size_t input_count,
+                                       const struct DeltastepOutput *outputs,
+                                       size_t output_count);
+
+// Takes a language model through a prompt. The mask and the results are those of the last token alone,
+// and the results may be null.
+enum DeltastepStatus deltastep_prefill_prompt(struct DeltastepOp *op,
+                                              struct DeltastepPrefill *prefill,
+                                              const struct DeltastepFeed *feed,
+                                              const struct DeltastepResults *results);
 
 // Has a kernel wait on the GPU for steps, so that they need no driver call. It leaves after `idle_us`
 // without a step and after `lifetime_us` in any case, each at most 2 s, and comes back with the next.

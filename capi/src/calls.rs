@@ -39,7 +39,7 @@ impl DeltastepBatch {
     }
 }
 
-fn step_inputs<T: Copy>(inputs: &[T]) -> Result<DeltaInputs<T>, Failure> {
+pub fn step_inputs<T: Copy>(inputs: &[T]) -> Result<DeltaInputs<T>, Failure> {
     match *inputs {
         [q, k, v, g, beta] => Ok(DeltaInputs::new(q, k, v, g, beta)),
         [q, k, v, g, beta, z] => Ok(DeltaInputs::new(q, k, v, g, beta).with_z(z)),
@@ -47,7 +47,7 @@ fn step_inputs<T: Copy>(inputs: &[T]) -> Result<DeltaInputs<T>, Failure> {
     }
 }
 
-fn step_output<T>(mut outputs: Ports<T>) -> Result<T, Failure> {
+pub fn step_output<T>(mut outputs: Ports<T>) -> Result<T, Failure> {
     let only = outputs.pop().filter(|_| outputs.is_empty());
     only.ok_or(Failure::Argument("outputs", "must be one tensor for a step"))
 }
@@ -57,7 +57,7 @@ fn step_output<T>(mut outputs: Ports<T>) -> Result<T, Failure> {
 /// # Safety
 ///
 /// The header's contract.
-unsafe fn on_host<'a>(
+pub unsafe fn on_host<'a>(
     inputs: (*const DeltastepInput, usize),
     outputs: (*const DeltastepOutput, usize),
 ) -> Result<(Ports<Tensor<'a>>, Ports<TensorMut<'a>>), Failure> {

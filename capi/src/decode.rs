@@ -48,7 +48,7 @@ impl DeltastepFeed {
     /// # Safety
     ///
     /// The header's contract.
-    unsafe fn get<'a>(&self) -> Result<Feed<'a>, Failure> {
+    pub unsafe fn get<'a>(&self) -> Result<Feed<'a>, Failure> {
         let Self { rows, mask, seed, temperature, top_p, top_k, reserved } = self;
         raw::check_reserved(reserved)?;
         // SAFETY: the caller's contract.
@@ -80,7 +80,7 @@ impl DeltastepResults {
     /// # Safety
     ///
     /// The header's contract.
-    unsafe fn get<'a>(
+    pub unsafe fn get<'a>(
         results: *const Self,
         feed: Option<&DeltastepFeed>,
     ) -> Result<Results<'a>, Failure> {
@@ -109,7 +109,7 @@ impl DeltastepResults {
     }
 }
 
-/// Steps a language model, and waits for its results. Those may be null, as for a prompt.
+/// Steps a language model, and waits for its results. Those may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltastep_decode(
     op: *mut DeltastepOp,

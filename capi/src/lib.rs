@@ -3,7 +3,8 @@
 //!
 //! - `status` turns errors into codes and messages, and `raw` checks what C passes.
 //! - `device`, `image` and `op` are the three handles.
-//! - `model` and `step` open an op, `calls` and `decode` step it, and `state` and `settings` do the rest.
+//! - `model` and `step` open an op, `calls`, `decode` and `prefill` step it, and `state` and `settings`
+//!   do the rest.
 
 #![allow(unsafe_code, reason = "every function takes C's pointers")]
 #![allow(clippy::missing_safety_doc, reason = "the header states one contract for all")]
@@ -14,6 +15,7 @@ mod device;
 mod image;
 mod model;
 mod op;
+mod prefill;
 mod raw;
 mod settings;
 mod sizes;

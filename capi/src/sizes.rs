@@ -17,7 +17,9 @@ pub struct DeltastepCapacity {
     pub tokens: usize,
     /// Unless 0, makes room for a flight recorder, whose memory is then sized for so many steps.
     pub recorded_steps: usize,
-    pub reserved: [u64; 4],
+    /// Unless 0, makes room for a prefill of any length, which runs in pieces of up to so many tokens.
+    pub piece_tokens: usize,
+    pub reserved: [u64; 3],
 }
 
 /// The memory that an op takes. Sizes may change between releases.
@@ -41,8 +43,9 @@ pub struct DeltastepFootprint {
 impl DeltastepCapacity {
     pub fn get(&self) -> Result<Capacity, Failure> {
         raw::check_reserved(&self.reserved)?;
-        let capacity =
-            Capacity::new(self.slots.max(1), self.batch.max(1)).with_tokens(self.tokens.max(1));
+        let capacity = Capacity::new(self.slots.max(1), self.batch.max(1))
+            .with_tokens(self.tokens.max(1))
+            .with_prefill(self.piece_tokens);
         Ok(if self.recorded_steps > 0 { capacity.with_recorder() } else { capacity })
     }
 

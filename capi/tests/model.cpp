@@ -1,4 +1,4 @@
-// A language model from C++: tokens in and out, a full cache, and two threads on one op.
+// A language model from C++: tokens in and out, a prompt, a full cache, and two threads on one op.
 //
 // Usage: model GPU IMAGE    (-1 is the CPU; the image is tests/fixtures/images/language-v1.dstep)
 
@@ -63,6 +63,29 @@ void greedy_tokens_have_the_largest_logit_until_the_cache_is_full(DeltastepOp* o
     REQUIRE(deltastep_step(op, nullptr, nullptr, 0, nullptr, 0) == DELTASTEP_STATUS_UNSUPPORTED);
 }
 
+void a_prompt_gives_the_logits_of_decoding_until_the_cache_is_full(DeltastepOp* op) {
+    const std::array<uint32_t, kContext + 1> ids = {3, 1, 4, 1, 5, 9, 2};
+    Turn decoded, prefilled;
+    OK(deltastep_reset(op, 0));
+    for (size_t position = 0; position < 5; position++) {
+        decoded.token = ids[position];
+        const auto feed = decoded.feed();
+        const auto results = decoded.results();
+        OK(deltastep_decode(op, nullptr, &feed, &results));
+    }
+
+    DeltastepFeed feed{};
+    DeltastepPrefill prompt{};
+    const auto results = prefilled.results();
+    feed.rows = {ids.data(), prompt.tokens = 5, DELTASTEP_U32, 0};
+    OK(deltastep_reset(op, 0));
+    OK(deltastep_prefill_prompt(op, &prompt, &feed, &results));
+    REQUIRE(prompt.taken == 5 && prefilled.logits == decoded.logits && prefilled.next == decoded.next);
+    feed.rows.len = prompt.tokens = ids.size();
+    REQUIRE(deltastep_prefill_prompt(op, &prompt, &feed, nullptr) == DELTASTEP_STATUS_CACHE_FULL);
+    REQUIRE(prompt.taken == kContext);
+}
+
 void a_mask_confines_a_draw(DeltastepOp* op) {
     Turn turn;
     auto feed = turn.feed();
@@ -124,6 +147,7 @@ int main(int count, char** words) {
     REQUIRE(!is_stop);
 
     DeltastepModelOptions options{};
+    options.capacity.piece_tokens = 3;
     options.flags = DELTASTEP_WITH_LOGITS | DELTASTEP_WITH_MASK;
     DeltastepFootprint sizes;
     std::vector<char> arena(info.planning_bytes);
@@ -135,6 +159,7 @@ int main(int count, char** words) {
     OK(deltastep_device_open(std::atoi(words[1]), device_memory.data(), device_memory.size(), &device));
     OK(deltastep_model_open(device, image, &options, arena.data(), arena.size(), &op));
     greedy_tokens_have_the_largest_logit_until_the_cache_is_full(op);
+    a_prompt_gives_the_logits_of_decoding_until_the_cache_is_full(op);
     a_mask_confines_a_draw(op);
     a_second_thread_is_turned_away_or_served_whole(op);
     OK(deltastep_close(op));

@@ -20,7 +20,7 @@ static const float KEY[4] = {1024.0f}, ZEROS[4] = {0.0f}, NORM[4] = {0x1p26f, 0x
 static const DeltastepStepWeights WEIGHTS = {.a_log = {ZEROS, 1, DELTASTEP_F32, 0},
                                              .norm_weight = {NORM, 4, DELTASTEP_F32, 0}};
 static const DeltastepStepOptions OPTIONS = {
-    .capacity = {.slots = 2, .recorded_steps = 20},
+    .capacity = {.slots = 2, .recorded_steps = 20, .piece_tokens = 2},
     .heads = 1,
     .key_dim = 4,
     .norm_eps = 0x1p60f,
@@ -90,6 +90,26 @@ static void state_can_be_saved_forked_undone_and_dropped(DeltastepOp *op, size_t
     free(snapshot);
 }
 
+static void a_history_stops_at_its_limit_and_at_a_fault(DeltastepOp *op) {
+    const float keys[16] = {1024, 0, 0, 0, 1024, 0, 0, 0, 1024, 0, 0, 0, 1024}, zeros[16] = {0};
+    const float v[16] = {64, 64, 64, 64, 192, 192, 192, 192, 128, 128, 128, 128, NAN};
+    const DeltastepInput inputs[5] = {
+        {keys, 16, DELTASTEP_F32, 0},  {keys, 16, DELTASTEP_F32, 0}, {v, 16, DELTASTEP_F32, 0},
+        {zeros, 16, DELTASTEP_F32, 0}, {zeros, 4, DELTASTEP_F32, 0},
+    };
+    float all[16] = {0};
+    const DeltastepOutput output = {all, 16, DELTASTEP_F32, 0};
+    DeltastepPrefill history = {.tokens = 4, .limit = 2};
+
+    OK(deltastep_reset(op, 0));
+    FAILS(deltastep_prefill(op, NULL, inputs, 5, &output, 1), BAD_ARGUMENT, "`prefill` is null");
+    FAILS(deltastep_prefill(op, &history, inputs, 5, &OUTPUT, 1), BAD_ARGUMENT, "needs 16");
+    OK(deltastep_prefill(op, &history, inputs, 5, &output, 1));
+    REQUIRE(history.taken == 2 && all[3] == 1.0f && all[7] == 3.25f && all[11] == 0.0f);
+    FAILS(deltastep_prefill(op, &history, inputs, 5, NULL, 0), NON_FINITE, "has taken 3 tokens");
+    REQUIRE(history.taken == 3 && step(op, 0, 0) == 0.703125f);
+}
+
 static void wrong_arguments_are_named(DeltastepOp *op, DeltastepDevice *device) {
     const size_t slots[2] = {7, 0};
     const DeltastepBatch far = {slots, 1, 1}, null = {NULL, 1, 1}, long_one = {slots + 1, 1, 2};
@@ -152,6 +172,7 @@ int main(int count, char **words) {
     OK(deltastep_record(op, 0, &WEIGHTS, ring, sizes.recording_bytes));
     wrong_arguments_are_named(op, device);
     state_can_be_saved_forked_undone_and_dropped(op, sizes.snapshot_bytes);
+    a_history_stops_at_its_limit_and_at_a_fault(op);
     OK(deltastep_stop_recording(op));
     FILE *dump = fopen(words[2], "wb");
     REQUIRE(dump != NULL && fwrite(ring, sizes.recording_bytes, 1, dump) == 1 && fclose(dump) == 0);
