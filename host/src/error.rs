@@ -412,7 +412,9 @@ pub enum Flaw {
     #[error("it has other states; a model must be made with sampling exactly if its source was")]
     OtherStates,
     /// Its steps have other inputs, or more tokens than the capacity.
-    #[error("its steps have other inputs or more tokens; use the options of its origin")]
+    #[error(
+        "its steps have other inputs or more tokens; use its capacity, and the options of its origin"
+    )]
     OtherInputs,
 }
 

@@ -12,6 +12,8 @@ struct Track {
     name: String,
     dtype: StoredDtype,
     bytes: Vec<u8>,
+    /// Those that have the port. A piece of a prompt lacks the ports of the head.
+    steps: usize,
     /// The elements in each step, unless they differ.
     step_len: Option<usize>,
 }
@@ -52,10 +54,12 @@ impl Transcript {
                         .unwrap_or_else(|| format!("{side}.{number}")),
                     dtype: if dtype == Dtype::U32 { StoredDtype::U32 } else { StoredDtype::F32 },
                     bytes: Vec::new(),
+                    steps: 0,
                     step_len: Some(len),
                 });
             }
             let track = &mut self.tracks[index];
+            track.steps += 1;
             track.step_len = track.step_len.filter(|&so_far| so_far == len);
             if is_void {
                 track.bytes.resize(track.bytes.len() + 4 * len, 0xff);
@@ -74,8 +78,8 @@ impl Transcript {
         let steps = self.numbers.len() / 8;
         let numbers =
             ("replay.steps", TensorView::new(StoredDtype::U64, vec![steps], &self.numbers));
-        let tracks = self.tracks.iter().map(|Track { name, dtype, bytes, step_len }| {
-            let shape = step_len.map_or(vec![bytes.len() / 4], |len| vec![steps, len]);
+        let tracks = self.tracks.iter().map(|Track { name, dtype, bytes, steps, step_len }| {
+            let shape = step_len.map_or(vec![bytes.len() / 4], |len| vec![*steps, len]);
             (name.as_str(), TensorView::new(*dtype, shape, bytes))
         });
         let views: Result<Vec<_>, _> =

@@ -58,6 +58,24 @@ fn a_steps_dump_replays_by_itself_and_a_models_with_its_image() {
 }
 
 #[test]
+fn a_prompt_replays_in_its_pieces_and_only_its_last_token_has_results() {
+    let folder = folder_of(&[
+        ("step", fixture!("state/step-v2.recording")),
+        ("model", fixture!("state/model-v2.recording")),
+        ("image", fixture!("images/language-v1.dstep")),
+    ]);
+    for args in ["step", "model --image image --out out"] {
+        run_in(&folder, &format!("replay {args} --device cpu")).exits(0);
+    }
+    let bytes = fs::read(folder.path().join("out")).unwrap();
+    let shape =
+        |name| SafeTensors::deserialize(&bytes).unwrap().tensor(name).unwrap().shape().to_vec();
+    assert_eq!([shape("input.0"), shape("output.0")], [vec![11], vec![1, 37]]);
+    let listing = run_in(&folder, "replay model --events").exits(0).stdout;
+    assert!(listing.contains("step 2, 2 tokens of a prefill\n"), "{listing}");
+}
+
+#[test]
 fn a_policys_inputs_and_outputs_are_written_under_their_names() {
     let folder = images::policy();
     let expected = record_policy(&folder);

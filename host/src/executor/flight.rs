@@ -19,7 +19,7 @@ pub(crate) struct Flight {
     pub places: Places,
     phase: Phase,
     /// Whether it is to be undone as soon as it has ended.
-    is_dropped: bool,
+    pub(super) is_dropped: bool,
     /// A bit for each row that failed, once the results have been taken.
     failed: [u64; Capacity::MAX_BATCH / 64],
 }

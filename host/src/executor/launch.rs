@@ -293,9 +293,14 @@ impl Executor<'_> {
                 }
                 return session.ring(sequence, slots.first().copied().unwrap_or(0));
             }
-            let launch = |gpu: GpuLauncher<'_>| start(addresses, Target::Gpu(gpu));
+            let mut will_commit = false;
+            let launch = |gpu: GpuLauncher<'_>| {
+                start(addresses, Target::Gpu(gpu)).inspect(|_| will_commit = true)
+            };
             let started = session.start(places.exchange(plan, timed), sequence, launch);
-            self.interruption = started.err().filter(|_| has_launched);
+            self.interruption = started.err().filter(|_| has_launched && !will_commit);
+            // A caller who tries again would else run its tokens twice.
+            self.flight.is_dropped = started.is_err() && will_commit;
             return started;
         }
         let (addresses, cpu) =

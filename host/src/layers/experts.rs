@@ -188,7 +188,7 @@ pub struct Experts {
 
 impl Experts {
     /// The most nodes that `new` and `apply` take together.
-    pub const NODES: usize = 56;
+    pub const NODES: usize = 55;
 
     /// Declares the weights.
     pub const fn new(b: &mut Builder, shape: ExpertsShape) -> Self {

@@ -25,7 +25,8 @@ impl Model<'_> {
     /// says, with the bits of decoding them one by one. `feed` has all of them, taken or not.
     ///
     /// The results and a mask are those of the last token alone, and the call that takes it writes them. So
-    /// the output map runs once, or without results not at all.
+    /// the output map runs once, or without results not at all. An overflow in it at an earlier token, which
+    /// would stop decoding, goes unseen.
     ///
     /// ```no_run
     /// # use deltastep::{Error, Feed, Model, Prefill, Results};

@@ -49,7 +49,8 @@ impl Tokens<'_, '_, '_> {
             match prefill.count(tokens, outcome, op.core().0) {
                 // Ever smaller pieces lead up to the token at which stepping would have stopped.
                 Err(Error::NonFinite { .. } | Error::CacheFull { .. }) if tokens > 1 => {
-                    most = tokens / 2
+                    op.core().0.retract_step();
+                    most = tokens / 2;
                 }
                 outcome => outcome?,
             }

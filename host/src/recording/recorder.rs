@@ -30,6 +30,8 @@ pub(crate) struct Recorder<'a> {
     /// That of the half in use.
     generation: u64,
     used_bytes: u64,
+    /// Where the last step starts among its events.
+    step_at: u64,
     /// On record so far.
     steps: u64,
     /// Whether the events so far tell what the state is.
@@ -244,6 +246,7 @@ impl<'a> Executor<'a> {
             events: Region { offset: events_at, bytes: half_bytes - events_at },
             generation: 0,
             used_bytes: 0,
+            step_at: 0,
             steps: 0,
             is_whole: false,
             last_note: None,
@@ -307,6 +310,7 @@ impl<'a> Executor<'a> {
         let Some(row) = self.recorded_row() else { return };
         // The step is under way. A piece that fails is tried again with the next.
         let _ = self.with_recorder(|recorder, executor| {
+            recorder.step_at = recorder.used_bytes;
             recorder.append(
                 STEP,
                 executor.flight.form,
@@ -322,6 +326,17 @@ impl<'a> Executor<'a> {
             (recorder.steps, recorder.has_step) = (recorder.steps + 1, true);
             recorder.advance(executor, parts, false)
         });
+    }
+
+    /// Takes the flight, which has failed and so changed nothing, off the record. Pieces that are tried again
+    /// would else push out the tokens that led up to them.
+    pub(crate) fn retract_step(&mut self) {
+        let is_recorded = self.recorded_row().is_some();
+        if let Some(it) = self.recorder.as_mut().filter(|_| is_recorded) {
+            let used_bytes = it.step_at;
+            (it.used_bytes, it.steps, it.last_note) = (used_bytes, it.steps - 1, None);
+            Field::EventBytes.write(it.half(), used_bytes);
+        }
     }
 
     /// Records how the flight has ended.

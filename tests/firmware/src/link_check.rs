@@ -11,8 +11,8 @@ use core::ffi::c_int;
 use core::hint::black_box;
 
 use deltastep::{
-    Deadline, DeltaInputs, DeltaStep, DeviceTensor, DeviceTensorMut, Feed, Model, Program, Results,
-    Stream, Tensor, TensorMut,
+    Deadline, DeltaInputs, DeltaStep, DeviceTensor, DeviceTensorMut, Feed, Model, Prefill, Program,
+    Results, Stream, Tensor, TensorMut,
 };
 
 /// Makes the linker keep each function, for any arguments.
@@ -34,18 +34,24 @@ extern "C" fn main() -> c_int {
     keep!(DeltaStep::submit, Program::submit, Program::poll, Program::wait, Program::step_batch);
     keep!(Model::submit, Model::poll, Model::wait, Model::step_batch);
     keep!(Model::submit_decode, Model::poll_decode, Model::wait_decode, Model::decode_batch);
+    keep!(Program::prefill, Model::prefill, Model::prefill_prompt);
 
     // Those that are generic, for arguments that the compiler cannot see.
     let step = |op: &mut DeltaStep<'_>,
                 slots: &[usize],
                 inputs: &Inputs<'_>,
                 output: TensorMut<'_>| { op.step_batch(slots, inputs, output) };
+    let prefill = |op: &mut DeltaStep<'_>,
+                   all: &mut Prefill,
+                   inputs: &Inputs<'_>,
+                   output: TensorMut<'_>| op.prefill(0, all, inputs, output);
     let poll = |op: &mut DeltaStep<'_>, output: TensorMut<'_>| op.poll(output);
     let wait = |op: &mut DeltaStep<'_>, by: Deadline, output: TensorMut<'_>| op.wait(by, output);
     let decode =
         |op: &mut Model<'_>, feed: Feed<'_>, results: Results<'_>| op.decode(0, feed, results);
     keep!(
         step as fn(_, _, _, _) -> _,
+        prefill as fn(_, _, _, _) -> _,
         poll as fn(_, _) -> _,
         wait as fn(_, _, _) -> _,
         decode as fn(_, _, _) -> _,

@@ -128,25 +128,27 @@ fn a_call_that_is_refused_changes_nothing() {
 
 #[test]
 fn a_failure_of_the_driver_leaves_the_tokens_taken_and_the_next_call_goes_on() {
-    let stand_in = StandIn::new(Board::ORIN);
+    let stand_in = StandIn::new(Board { mapped_memory: false, ..Board::ORIN });
     let device = stand_in.open().unwrap();
     for level in Level::ALL {
         let (mut subject, all) = (level.prefilling_on(&device, 4), seeds(9));
         let calls = stand_in
             .calls_during(|| attempt(&mut subject, level, &mut Prefill::new(9), &all).0.unwrap());
-        let launches = calls["cuLaunchKernel"];
-        for skip in [0, launches / 2, launches - 1] {
-            let mut prefill = Prefill::new(9);
-            subject.reset(0).unwrap();
-            stand_in.fail("cuLaunchKernel", skip, 12345);
-            assert_matches!(
-                attempt(&mut subject, level, &mut prefill, &all).0,
-                Err(Error::Driver { .. })
-            );
-            stand_in.fail("", 0, 0);
-            assert_eq!(steps_of(&mut subject, 0), prefill.taken() as u64 / 4);
-            attempt(&mut subject, level, &mut prefill, &all).0.unwrap();
-            assert_goes_on(&mut subject, level, 0, 9);
+        // The copy of the results comes after the launch that commits.
+        for symbol in ["cuLaunchKernel", "cuMemcpyDtoHAsync_v2"] {
+            for skip in [0, calls[symbol] / 2, calls[symbol] - 1] {
+                let mut prefill = Prefill::new(9);
+                subject.reset(0).unwrap();
+                stand_in.fail(symbol, skip, 12345);
+                assert_matches!(
+                    attempt(&mut subject, level, &mut prefill, &all).0,
+                    Err(Error::Driver { .. })
+                );
+                stand_in.fail("", 0, 0);
+                assert_eq!(steps_of(&mut subject, 0), prefill.taken() as u64 / 4);
+                attempt(&mut subject, level, &mut prefill, &all).0.unwrap();
+                assert_goes_on(&mut subject, level, 0, 9);
+            }
         }
     }
 }
@@ -184,7 +186,9 @@ fn a_recording_of_pieces_replays(target: &Target) {
         all[27] = Reading::BAD;
         attempt(&mut subject, level, &mut Prefill::new(30), &all).0.unwrap_err();
         let dump = subject.stop_recording().unwrap().unwrap().to_vec();
-        assert!(recorded_tokens(&dump).iter().sum::<usize>() >= steps.min(28), "{level:?}");
+        // Of the pieces that failed, only the bad token's own is on record.
+        let tokens = recorded_tokens(&dump).iter().sum::<usize>();
+        assert!((steps.min(28)..=28).contains(&tokens), "{level:?}: {tokens}");
 
         let cpu = Target::cpu();
         let mut other = level.prefilling_on(&cpu, PIECE);
