@@ -36,10 +36,10 @@ pub(super) fn note_entry(block: &Block, desk: Desk, ticket: Ticket) {
     }
 }
 
-/// Notes the time, if the ticket has an op.
+/// Notes the time, if the ticket has an op. Before the first, other warps are still copying the argument.
 #[inline(always)]
 pub(super) fn note(block: &Block, desk: Desk, ticket: Ticket, what: Note) {
-    if is_noted(block, desk) && ticket.has_op() {
+    if ticket.has_op() && is_noted(block, desk) {
         write(block, desk, ticket, what, block.now_ns());
     }
 }
