@@ -174,7 +174,13 @@ impl<'d> Subject<'d> {
         // SAFETY: it is freed only once the op is gone.
         let started = start(level, device, capacity, &layer, is_retrained, unsafe { &mut *estate });
         // SAFETY: no op has borrowed it.
-        let (op, footprint) = started.inspect_err(|_| drop(unsafe { Box::from_raw(estate) }))?;
+        let (mut op, footprint) =
+            started.inspect_err(|_| drop(unsafe { Box::from_raw(estate) }))?;
+        match &mut op {
+            Op::Step(step) => step.set_timeout_us(TIMEOUT_US),
+            Op::Program(_) => {}
+            Op::Model(model) => model.program().set_timeout_us(TIMEOUT_US),
+        }
         let (op, floats) = (ManuallyDrop::new(op), vec![POISON; 2 * level.output_len()]);
         Ok(Self { op, estate, level, layer, footprint, rows: 0, floats, tokens: [0; 2] })
     }

@@ -113,7 +113,9 @@ pub fn start<'a>(
     let footprint = image.footprint(options, &mut vec![0; image.planning_bytes()])?;
     let is_gpu = device.gpu().is_some();
     *memory = vec![0xa5; if is_gpu { footprint.cuda_host_bytes } else { footprint.host_bytes }];
-    Model::new(device, &mut memory[..], image, options)
+    let mut model = Model::new(device, &mut memory[..], image, options)?;
+    model.program().set_timeout_us(deltastep_check::TIMEOUT_US);
+    Ok(model)
 }
 
 /// The logits after a token.
