@@ -7,8 +7,8 @@ its results have the bits of the plain bodies, which are the GPU's kernels.
   is the same threads reading as many bytes as our token needs. All memory has the usual pages.
 - **llama.cpp** is conda-forge's build, timed by `llama-bench`, with seeded weights in the same
   shapes. Every matrix is Q4_0 or Q8_0, the output map too: 4.5 and 8.5 bits for each weight. Ours
-  have groups of 64, which make the same 4.5 and 8.5. Both caches have 16 bits. llama.cpp first
-  tries each of its settings for attention, and keeps the quickest.
+  have groups of 64, which make the same 4.5 and 8.5. Both caches have 16 bits. llama.cpp takes
+  a turn with each of its settings for attention, and the quickest counts.
 - **That build has no AVX on x86-64.** One compiled for the processor is several times quicker, so
   the share of the limit says more than the ratio. To time such a build, name its `llama-bench` in
   the environment variable `LLAMA_BENCH`.

@@ -11,7 +11,7 @@ from harness.cpu.tools import Tools
 from harness.errors import CheckError
 
 # Without flash attention, and with it for each 16-bit type of cache.
-_SETTINGS = ("-fa 0", "-fa 1", "-fa 1 -ctk bf16 -ctv bf16")
+LLAMA_SETTINGS = ("-fa 0", "-fa 1", "-fa 1 -ctk bf16 -ctv bf16")
 _REPETITIONS = 5
 
 
@@ -54,22 +54,22 @@ class Ours:
 
 
 class Llama:
-    """`llama-bench`, with the settings that won a first turn, which does not count."""
+    """`llama-bench`. Filling its context takes minutes, so each of its settings gets one turn."""
 
     def __init__(self, tools: Tools, model: Path, threads: int, context: int, tokens: int) -> None:
         self._tools, self._tokens = tools, tokens
         work = f"-t {threads} -d {context} -n {tokens} -p 0 -r {_REPETITIONS}"
         self._arguments = ("-m", model, *f"{work} -ngl 0 -dev none -o json".split())
+        self._medians_us: dict[str, float] = {}
         self.commit = ""
-        self.settings = min(_SETTINGS, key=lambda it: statistics.median(self._time(it)))
-        self.samples_us: list[float] = []
 
-    def take_turn(self) -> None:
+    def take_turn(self, settings: str) -> None:
         """Fills the context, and times tokens from there on."""
-        self.samples_us += self._time(self.settings)
-
-    def _time(self, settings: str) -> list[float]:
         text = self._tools.output(self._tools.llama_bench, *self._arguments, *settings.split())
         result = json.loads(text)[0]
         self.commit = result["build_commit"]
-        return [ns / 1e3 / self._tokens for ns in result["samples_ns"]]
+        self._medians_us[settings] = statistics.median(result["samples_ns"]) / 1e3 / self._tokens
+
+    def quickest(self) -> tuple[str, float]:
+        """The settings that won, and their median in µs for a token."""
+        return min(self._medians_us.items(), key=lambda it: it[1])

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from harness.cpu.contenders import Llama, Ours
+from harness.cpu.contenders import LLAMA_SETTINGS, Llama, Ours
 from harness.cpu.shapes import SHAPES
 from harness.cpu.tools import Tools
 from harness.report import Cell, Row
@@ -13,7 +13,7 @@ STEP = "kda-32x128"
 
 _TARGET_COPIES = 2
 _TARGET_CONTEXT, _SHORT_CONTEXT = 2048, 0
-_TURNS, _OUR_RUNS_IN_A_TURN = 3, 5
+_STEP_TURNS, _OUR_RUNS_IN_A_TURN = 15, 5
 _TOKENS_IN_A_RUN = 16
 
 
@@ -36,13 +36,14 @@ DECODINGS = [
     for shape in SHAPES
     for bits in (4, 8, 16)
     for context in (_TARGET_CONTEXT, _SHORT_CONTEXT)
+    if bits < 16 or context == _SHORT_CONTEXT
 ]
 
 
 def step(tools: Tools) -> Row:
     """The fused step beside a copy of its state."""
     with Ours(tools, "step") as ours:
-        for _ in range(_TURNS * _OUR_RUNS_IN_A_TURN):
+        for _ in range(_STEP_TURNS):
             ours.take_turn()
     ours_us, copy_us = median(ours.samples_us["ours"]), median(ours.samples_us["limit"])
     cells = {
@@ -63,17 +64,17 @@ def token(tools: Tools, decoding: Decoding) -> Row:
     work = (threads, decoding.context, _TOKENS_IN_A_RUN)
     with Ours(tools, "model", tools.image(shape, bits), *work) as ours:
         llama = Llama(tools, tools.gguf(shape, bits), *work)
-        for _ in range(_TURNS):
+        for settings in LLAMA_SETTINGS:
             for _ in range(_OUR_RUNS_IN_A_TURN):
                 ours.take_turn()
-            llama.take_turn()
+            llama.take_turn(settings)
 
-    ours_us, llama_us = median(_run_means(ours.samples_us["ours"])), median(llama.samples_us)
+    ours_us, (settings, llama_us) = median(_run_means(ours.samples_us["ours"])), llama.quickest()
     limit_us = median(ours.samples_us["limit"])
     has_target = bits < 16 and decoding.context == _TARGET_CONTEXT
     cells = {
         "limit": _cell(limit_us, f"{ours.facts['bytes'] / limit_us / 1e3:.0f} GB/s"),
-        "llama.cpp": _cell(llama_us, f"commit {llama.commit}, {llama.settings}"),
+        "llama.cpp": _cell(llama_us, f"commit {llama.commit}, {settings}"),
         "ours": _cell(ours_us, f"{llama_us / ours_us:.2f}x, {limit_us / ours_us:.0%} of the limit"),
     }
     cells["ours"].met = ours_us <= llama_us if has_target else None
