@@ -33,7 +33,11 @@ run_main_job() {
 }
 
 echo "== cargo install --git"
-"${install[@]}" --git "file://$checkout" --root from-git
+# Cargo takes what it built from an earlier commit to be fresh. A wrapper's path is part of the names
+# of our crates' builds, so one that does nothing has them built anew, and leaves the dependencies.
+printf '#!/bin/sh\nexec "$@"\n' >wrapper
+chmod +x wrapper
+RUSTC_WORKSPACE_WRAPPER=$work/wrapper "${install[@]}" --git "file://$checkout" --root from-git
 run_main_job from-git
 
 echo "== cargo package"
