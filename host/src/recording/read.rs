@@ -89,6 +89,8 @@ struct Half<'r> {
     /// Of the next event, and of the next step.
     offset: usize,
     step: u64,
+    /// In tokens, or zero if it has none.
+    largest_piece: usize,
 }
 
 impl<'r> Recording<'r> {
@@ -144,7 +146,9 @@ impl<'r> Recording<'r> {
 
     /// All that it holds, oldest first.
     pub fn events(&self) -> impl Iterator<Item = Event<'r>> + use<'r> {
-        events(self.halves)
+        self.halves.into_iter().flatten().flat_map(|mut half| {
+            core::iter::once(half.start).chain(core::iter::from_fn(move || half.next_event()))
+        })
     }
 
     fn parse(bytes: &'r [u8], mut header: Fields<'r>) -> Option<Self> {
@@ -163,21 +167,12 @@ impl<'r> Recording<'r> {
             [Some(a), Some(b)] if a.generation > b.generation => [Some(b), Some(a)],
             halves => halves,
         };
-        let pieces = events(halves).filter_map(|event| match event {
-            Event::Step(step) => step.prefill_tokens(),
-            _ => None,
-        });
+        let pieces = halves.iter().flatten().map(|half| half.largest_piece);
         let capacity =
             Capacity::ONE.with_tokens(tokens as usize).with_prefill(pieces.max().unwrap_or(0));
         let origin = Origin::read(level, capacity, origin)?;
         Some(Self { arithmetic, identity, slot: slot as usize, capacity, origin, halves })
     }
-}
-
-fn events(halves: [Option<Half<'_>>; 2]) -> impl Iterator<Item = Event<'_>> {
-    halves.into_iter().flatten().flat_map(|mut half| {
-        core::iter::once(half.start).chain(core::iter::from_fn(move || half.next_event()))
-    })
 }
 
 impl<'r> Half<'r> {
@@ -191,7 +186,7 @@ impl<'r> Half<'r> {
         let mut front = Fields::at(fields.bytes(events_at)?, FIELDS_BYTES as usize);
         let snapshot =
             Some(front.bytes(Field::SnapshotBytes.read(bytes)?)?).filter(|it| !it.is_empty());
-        let half = Self {
+        let mut half = Self {
             generation,
             start: Event::Snapshot {
                 bytes: snapshot,
@@ -200,9 +195,14 @@ impl<'r> Half<'r> {
             events: fields.bytes(Field::EventBytes.read(bytes)?)?,
             offset: 0,
             step: Field::FirstStep.read(bytes)?,
+            largest_piece: 0,
         };
         let mut walk = half;
-        while walk.next_event().is_some() {}
+        while let Some(event) = walk.next_event() {
+            if let Event::Step(step) = event {
+                half.largest_piece = half.largest_piece.max(step.prefill_tokens().unwrap_or(0));
+            }
+        }
         (walk.offset == half.events.len()).then_some(Some(half))
     }
 
