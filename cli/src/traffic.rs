@@ -22,7 +22,7 @@ pub struct Traffic {
 pub struct Inputs(Vec<Vec<Values>>);
 
 /// For each port, its width and its tensor.
-pub struct Outputs(Vec<(usize, Values)>);
+pub struct Outputs(pub Vec<(usize, Values)>);
 
 impl Traffic {
     /// The options whose ports these are. A language model samples on the device, as in a reply, and
@@ -41,12 +41,12 @@ impl Traffic {
                 let ids = rngs.iter_mut().map(|rng| rng.below(vocabulary) as u32).collect();
                 Ok(vec![Values::U32(ids), Values::U32(Sampling::GREEDY.words()?.repeat(batch))])
             }
-            None => ports.iter().map(|&(dtype, width)| floats(dtype, width, &mut rngs)).collect(),
+            None => {
+                ports.iter().map(|&(dtype, width)| floats(dtype, width, 1, &mut rngs)).collect()
+            }
         };
         let inputs = (0..ROUND_STEPS).map(|_| draw()).collect::<Result<_, Failure>>()?;
-        let room = |(dtype, width)| Ok((width, memory::poisoned(dtype, width * batch)?));
-        let outputs = results.into_iter().map(room).collect::<Result<_, Failure>>()?;
-        Ok(Self { inputs: Inputs(inputs), outputs: Outputs(outputs) })
+        Ok(Self { inputs: Inputs(inputs), outputs: Outputs::poisoned(results, batch)? })
     }
 }
 
@@ -65,9 +65,17 @@ pub fn ports(image: &Image<File>) -> Result<(Shapes, Shapes), Failure> {
     Ok((inputs, outputs))
 }
 
-fn floats(dtype: Dtype, width: usize, rngs: &mut [Rng]) -> Result<Values, Failure> {
-    let mut values = memory::values(dtype, width * rngs.len())?;
-    values.extend(rngs.iter_mut().flat_map(|rng| rng.uniform(width, -1.0, 1.0)));
+/// So many rows from each generator, within ±1.
+pub fn floats(
+    dtype: Dtype,
+    width: usize,
+    rows: usize,
+    rngs: &mut [Rng],
+) -> Result<Values, Failure> {
+    let mut values = memory::values(dtype, width.saturating_mul(rows * rngs.len()))?;
+    for rng in rngs {
+        values.extend((0..rows).flat_map(|_| rng.uniform(width, -1.0, 1.0)));
+    }
     Ok(values)
 }
 
@@ -79,6 +87,13 @@ impl Inputs {
 }
 
 impl Outputs {
+    /// Room for so many rows of each.
+    pub fn poisoned(shapes: Shapes, rows: usize) -> Result<Self, Failure> {
+        let room =
+            |(dtype, width)| Ok((width, memory::poisoned(dtype, rows.saturating_mul(width))?));
+        shapes.into_iter().map(room).collect::<Result<_, _>>().map(Self)
+    }
+
     /// What a program takes.
     pub fn views(&mut self) -> Vec<TensorMut<'_>> {
         self.0.iter_mut().map(|(_, values)| values.into()).collect()

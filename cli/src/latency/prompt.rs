@@ -8,8 +8,9 @@ use deltastep::{Feed, Image, Model, Prefill, Results, Tensor, TensorMut};
 use deltastep_check::Values;
 use deltastep_reference::{Digest, Rng};
 
+use crate::allocations;
 use crate::failure::Failure;
-use crate::{allocations, memory, traffic};
+use crate::traffic::{self, Outputs};
 
 const SLOT: usize = 0;
 
@@ -45,7 +46,7 @@ pub struct Prompt {
     /// The width and all rows of each.
     inputs: Vec<(usize, Values)>,
     /// A policy's outputs for all tokens, or a language model's last hidden state and token.
-    outputs: Vec<(usize, Values)>,
+    outputs: Outputs,
 }
 
 impl Prompt {
@@ -56,18 +57,11 @@ impl Prompt {
         let (inputs, rows) = if let Some(vocabulary) = image.vocabulary() {
             (vec![(1, Values::U32((0..tokens).map(|_| rng.below(vocabulary) as u32).collect()))], 1)
         } else {
-            let draw = |(dtype, width): (_, usize)| {
-                let mut values = memory::values(dtype, width.saturating_mul(tokens))?;
-                values.extend((0..tokens).flat_map(|_| rng.uniform(width, -1.0, 1.0)));
-                Ok((width, values))
-            };
+            let rngs = std::slice::from_mut(rng);
+            let draw = |(dtype, width)| Ok((width, traffic::floats(dtype, width, tokens, rngs)?));
             (ports.into_iter().map(draw).collect::<Result<_, Failure>>()?, tokens)
         };
-        let room = |(dtype, width): (_, usize)| {
-            Ok((width, memory::poisoned(dtype, width.saturating_mul(rows))?))
-        };
-        let outputs = results.into_iter().map(room).collect::<Result<_, Failure>>()?;
-        Ok(Self { tokens, piece_tokens, inputs, outputs })
+        Ok(Self { tokens, piece_tokens, inputs, outputs: Outputs::poisoned(results, rows)? })
     }
 
     /// Holds its first tokens to the bits of stepping, and then times all of it. The slot is left empty.
@@ -110,7 +104,7 @@ impl Prompt {
     /// That of the outputs, which are then poisoned again.
     fn take_digest(&mut self) -> Digest {
         let mut digest = Digest::new();
-        for (_, values) in &mut self.outputs {
+        for (_, values) in &mut self.outputs.0 {
             let widened = values.widened();
             digest.update(&widened);
             *values = Values::poisoned(widened.len(), values.dtype());
@@ -128,7 +122,7 @@ impl Prompt {
         let (span, mut prefill) =
             (|width| rows.start * width..rows.end * width, Prefill::new(rows.len()));
         if let ([(_, Values::U32(ids))], [(_, hidden), (_, Values::U32(next))]) =
-            (&self.inputs[..], &mut self.outputs[..])
+            (&self.inputs[..], &mut self.outputs.0[..])
         {
             let (feed, results) =
                 (Feed::tokens(&ids[span(1)]), Results::new().with_hidden(hidden).with_tokens(next));
@@ -140,7 +134,7 @@ impl Prompt {
         let inputs: Vec<Tensor> =
             self.inputs.iter().map(|(width, all)| all.slice(span(*width))).collect();
         let mut outputs: Vec<TensorMut> =
-            self.outputs.iter_mut().map(|(width, all)| all.slice_mut(span(*width))).collect();
+            self.outputs.0.iter_mut().map(|(width, all)| all.slice_mut(span(*width))).collect();
         timed(|| match way {
             Way::Prefill => model.prefill(SLOT, &mut prefill, &inputs, &mut outputs),
             Way::Step => model.step(SLOT, &inputs, &mut outputs),
