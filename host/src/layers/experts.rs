@@ -176,8 +176,8 @@ pub struct ExpertsWeights {
 /// A mixture of experts: the weighted sum of those that the router picks, plus a shared one.
 ///
 /// In a program with room for one row, the token reads its experts directly. With room for more, and
-/// in a prefill, the routes are first sorted by expert, so that up to 16 of them share one read of its weights. The
-/// bits are the same.
+/// in a prefill, the routes are first sorted by expert, so that up to 16 of them share one read of its
+/// weights. The bits are the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Experts {
     shape: ExpertsShape,

@@ -73,8 +73,9 @@ impl<'f> Feed<'f> {
     }
 }
 
-/// Where one call of a language model puts its results, for every token that it reads, or in a prefill for the last. Each needs
-/// its [option](crate::ModelOptions). Those that are not named here are not copied out.
+/// Where one call of a language model puts its results, for every token that it reads, or in a
+/// prefill for the last. Each needs its [option](crate::ModelOptions). Those that are not named here
+/// are not copied out.
 #[derive(Debug, Default)]
 pub struct Results<'r> {
     hidden: Option<TensorMut<'r>>,
