@@ -5,7 +5,7 @@ use deltastep_gpu::program::MAX_PORTS;
 use crate::executor::{Executor, Output, Places, Request};
 use crate::prefill::Piece;
 use crate::state::Parts;
-use crate::{Error, Residence, TensorMut};
+use crate::{Error, PrefillMode, Residence, TensorMut};
 
 /// What those calls need of each.
 pub(crate) trait Stepper<'a> {
@@ -18,6 +18,9 @@ pub(crate) trait Stepper<'a> {
 
     /// The tokens and the places of one sequence in a step or a piece of this form, if there is such.
     fn lay_out(&self, form: u32) -> Option<(usize, Places)>;
+
+    /// That in which a piece is tried first.
+    fn mode_of_pieces(&self) -> PrefillMode;
 
     /// Submits a step, whose inputs `fill` writes to the mailbox.
     fn start(
@@ -50,10 +53,12 @@ pub(crate) trait Stepper<'a> {
         executor.finish(parts, outputs)
     }
 
-    /// The end of set-up: a piece and a step over what the mailbox holds, which are thrown away.
+    /// The end of set-up: a piece in each of its modes and a step, over what the mailbox holds. They are
+    /// thrown away.
     fn rehearse(&mut self) -> Result<(), Error> {
         let mut unwanted = [const { None::<TensorMut<'_>> }; MAX_PORTS];
-        for form in [Piece { tokens: 1, types: 0 }.form(), Self::PLAIN_FORM] {
+        let piece = |mode| Piece { tokens: 1, types: 0, mode }.form();
+        for form in [piece(PrefillMode::Exact), piece(PrefillMode::Fast), Self::PLAIN_FORM] {
             let Some((tokens, places)) = self.lay_out(form) else { continue };
             let unwanted = &mut unwanted[..places.outputs().len()];
             self.start(Request { slots: &[0], tokens, form, places, timed: false }, |_, _| ())?;
@@ -110,6 +115,12 @@ macro_rules! common_calls {
         /// the slot was a step that committed.
         pub fn undo(&mut self, slot: usize) -> Result<(), Error> {
             self$(.$field)?.core().0.undo(slot)
+        }
+
+        /// The mode that its prefills run in: that of its capacity if the device has it, and else the exact
+        /// one. Without room for a prefill it is exact too.
+        pub fn prefill_mode(&self) -> $crate::PrefillMode {
+            self$(.$field)?.mode_of_pieces()
         }
 
         /// Makes slot `to` go on from where `from` is. The copy stays on the device.

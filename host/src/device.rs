@@ -7,7 +7,7 @@ use deltastep_gpu::native::Bodies;
 #[cfg(feature = "cuda")]
 use crate::{CudaOptions, Error, GpuInfo, cuda::Gpu};
 
-/// The CPU or one GPU. Both give the same bits.
+/// The CPU or one GPU. Both give the same bits, except in a [fast prefill](crate::PrefillMode::Fast).
 ///
 /// Any number of ops, on any threads, can share a device. On a GPU their steps from host slices
 /// take turns on one stream; open the GPU again for work that must not wait behind them.

@@ -35,7 +35,8 @@
 //!   the state of each slot, and checks every call.
 //! - **Control.** All three take a [`Deadline`], can be [resident](Residence), make snapshots, and
 //!   keep a [`Recording`].
-//! - **Prefill.** All three take a prompt or a history in one call, or in as many as a [`Prefill`] says.
+//! - **Prefill.** All three take a prompt or a history in one call, or in as many as a [`Prefill`] says,
+//!   in either [`PrefillMode`].
 //! - **Tensors.** [`Tensor`] and [`TensorMut`] borrow the caller's slices of `f32`, [`bf16`] or
 //!   [`f16`](struct@f16).
 //! - **The executor** is the one path to the hardware: device memory, a mailbox, and launches.
@@ -49,7 +50,8 @@
 //! - A step happens whole or not at all. If anything in it is not finite, the slot keeps its state.
 //! - Every wait for the GPU between set-up and drop has a time limit. Those two allocate and free
 //!   through the driver, which may wait for other work in the process.
-//! - Results do not depend on the device, the batch, the slot or the number of SMs.
+//! - Results do not depend on the device, the batch, the slot or the number of SMs. The one exception
+//!   is a prefill in the [fast mode](PrefillMode::Fast), which has to be asked for.
 //!
 //! # Features
 //!
@@ -93,7 +95,7 @@ pub use error::{Error, Flaw, Version};
 pub use executor::{Capacity, Footprint, SlotStatus, Threads};
 pub use half::{bf16, f16};
 pub use model::*;
-pub use prefill::Prefill;
+pub use prefill::{Prefill, PrefillMode};
 pub use program::*;
 pub use recording::{Event, Origin, RecordedStep, Recording, Replay, ReplayedStep};
 pub use residence::Residence;

@@ -3,6 +3,7 @@
 use deltastep_gpu::simt;
 
 use super::inputs::NAMES;
+use crate::prefill::NO_ROOM;
 use crate::{
     DeltaInputs, DeltaStep, DeviceTensor, DeviceTensorMut, Error, StepProfile, Stream, Tensor,
     TensorMut,
@@ -42,13 +43,7 @@ impl DeltaStep<'_> {
         output: impl Into<DeviceTensorMut<'o>>,
     ) -> Result<(), Error> {
         let memory = self.executor.begin_enqueue(slots)?;
-        let ([q, k, v, g, beta, z], lens) =
-            (inputs.all(DeviceTensor::EMPTY), self.shape.row_lens());
-        let mut views = [simt::Tensor::EMPTY; 7];
-        for (i, tensor) in [q, k, v, g, beta, z, output.into().0].iter().enumerate() {
-            tensor.dtype().check_float(NAMES[i])?;
-            views[i] = tensor.view(NAMES[i], slots.len(), lens[i])?;
-        }
+        let views = self.views(slots.len(), inputs, output.into())?;
         if slots.is_empty() {
             return Ok(());
         }
@@ -57,6 +52,40 @@ impl DeltaStep<'_> {
             let operands = super::launch::operands(views, &plan, memory);
             // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
             unsafe { self.kernels.launch(launcher, &self.step, &operands) }
+        })
+    }
+
+    /// Puts one piece of a prefill on the caller's stream, over the caller's device buffers, and returns at
+    /// once. Each tensor has a row for each of the slot's `tokens`. The rest is as for
+    /// [`Program::enqueue_prefill`](crate::Program::enqueue_prefill).
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::enqueue`]. All slots share the scratch, so a piece of any other must be ordered before
+    /// or after this one too.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Program::enqueue_prefill`](crate::Program::enqueue_prefill).
+    #[allow(unsafe_code)]
+    pub unsafe fn enqueue_prefill<'s, 'o>(
+        &mut self,
+        stream: impl Into<Stream<'s>>,
+        slot: usize,
+        tokens: usize,
+        inputs: &DeltaInputs<DeviceTensor<'_>>,
+        output: impl Into<DeviceTensorMut<'o>>,
+    ) -> Result<(), Error> {
+        let memory = self.executor.begin_enqueue(&[slot])?;
+        let (pieces, plan) = (self.pieces.as_ref().ok_or(NO_ROOM)?, self.executor.plan);
+        Error::check_range("the number of tokens", tokens, 1, plan.capacity.prefill)?;
+        let operands =
+            super::launch::operands(self.views(tokens, inputs, output.into())?, &plan, memory);
+        self.executor.enqueue(stream.into(), &[slot], tokens, |launcher| {
+            // SAFETY: the caller vouches for the stream and the tensors, whose extents are checked.
+            unsafe {
+                pieces.launch(launcher, pieces.mode(), super::prefill::ops(self.step, &operands))
+            }
         })
     }
 
@@ -85,5 +114,22 @@ impl DeltaStep<'_> {
     /// The architecture that the kernel image in use was built for, such as 87. `None` on the CPU.
     pub fn kernel_architecture(&self) -> Option<u32> {
         self.kernels.architecture()
+    }
+
+    /// The kernels' views of the caller's tensors, if each has so many rows.
+    fn views(
+        &self,
+        rows: usize,
+        inputs: &DeltaInputs<DeviceTensor<'_>>,
+        output: DeviceTensorMut<'_>,
+    ) -> Result<[simt::Tensor; 7], Error> {
+        let ([q, k, v, g, beta, z], lens) =
+            (inputs.all(DeviceTensor::EMPTY), self.shape.row_lens());
+        let mut views = [simt::Tensor::EMPTY; 7];
+        for (i, tensor) in [q, k, v, g, beta, z, output.0].iter().enumerate() {
+            tensor.dtype().check_float(NAMES[i])?;
+            views[i] = tensor.view(NAMES[i], rows, lens[i])?;
+        }
+        Ok(views)
     }
 }

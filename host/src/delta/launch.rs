@@ -1,14 +1,13 @@
 //! A step's way through the mailbox: by its own entry points, or by the program kernel if resident.
 
-use deltastep_gpu::ops::Settings;
 use deltastep_gpu::simt;
 
-use super::{DeltaStep, NAMES, OUTPUT};
+use super::{DeltaStep, NAMES, OUTPUT, prefill};
 use crate::control::Stepper;
 use crate::executor::{Executor, Places, Plan, Region, Request};
 use crate::prefill::Piece;
 use crate::state::Parts;
-use crate::{Dtype, Error, StateShape};
+use crate::{Dtype, Error, PrefillMode, StateShape};
 
 /// The types of a step's inputs and of its output, which are floats.
 type Dtypes = [Dtype; 7];
@@ -43,12 +42,17 @@ impl<'a> Stepper<'a> for DeltaStep<'a> {
     }
 
     fn lay_out(&self, form: u32) -> Option<(usize, Places)> {
-        let (Piece { tokens, types }, max_tokens) = match Piece::of(form) {
-            Some(piece) => (piece, self.executor.plan.capacity.prefill),
-            None => (Piece { tokens: 1, types: form }, 1),
+        let (tokens, types) = match Piece::of(form) {
+            Some(piece) => {
+                self.pieces.as_ref()?.takes(piece).then_some((piece.tokens, piece.types))?
+            }
+            None => (1, form),
         };
-        let exists = (1..=max_tokens).contains(&tokens) && form_of(dtypes_of(types)) == types;
-        exists.then(|| (tokens, self.places(1, tokens, types)))
+        (form_of(dtypes_of(types)) == types).then(|| (tokens, self.places(1, tokens, types)))
+    }
+
+    fn mode_of_pieces(&self) -> PrefillMode {
+        self.pieces.as_ref().map_or(PrefillMode::Exact, prefill::Kernels::mode)
     }
 
     fn start(
@@ -56,9 +60,12 @@ impl<'a> Stepper<'a> for DeltaStep<'a> {
         request: Request<'_>,
         fill: impl FnOnce(&mut [u8], &Places),
     ) -> Result<(), Error> {
-        let is_piece = Piece::of(request.form).is_some();
+        let piece = Piece::of(request.form);
         #[cfg(feature = "cuda")]
-        if self.executor.is_resident() && !is_piece && self.resident_form != Some(request.form) {
+        if self.executor.is_resident()
+            && piece.is_none()
+            && self.resident_form != Some(request.form)
+        {
             self.resident_form = None;
             super::resident::write_instruction(&mut self.executor, &self.step, &request.places)?;
             self.resident_form = Some(request.form);
@@ -76,10 +83,8 @@ impl<'a> Stepper<'a> for DeltaStep<'a> {
             #[allow(unsafe_code)]
             // SAFETY: all views are of the plan's pieces.
             unsafe {
-                if let Some(pieces) = pieces.as_ref().filter(|_| is_piece) {
-                    let all =
-                        core::array::from_fn(|i| *operands.get(i).unwrap_or(&simt::Tensor::EMPTY));
-                    return pieces.launch(launcher, [(Settings::Step(*step), all)].into_iter());
+                if let (Some(pieces), Some(piece)) = (pieces, piece) {
+                    return pieces.launch(launcher, piece.mode, prefill::ops(*step, &operands));
                 }
                 #[cfg(feature = "cuda")]
                 if let Some(function) = launcher.resident() {

@@ -1,8 +1,10 @@
 //! Many tokens of one slot.
 
 use deltastep_gpu::delta::Step;
+use deltastep_gpu::op::MAX_OPERANDS;
 use deltastep_gpu::ops::Settings;
 use deltastep_gpu::prefill::MAX_LAUNCHES;
+use deltastep_gpu::simt;
 
 use super::{DeltaInputs, DeltaStep};
 use crate::executor::Executor;
@@ -10,8 +12,8 @@ use crate::prefill::{PieceKernels, Tokens, check_room};
 use crate::program::Input;
 use crate::{Error, Prefill, Tensor, TensorMut};
 
-/// Those of one op.
-pub(super) type Kernels = PieceKernels<MAX_LAUNCHES>;
+/// Those of one op, in both modes.
+pub(super) type Kernels = PieceKernels<{ 2 * MAX_LAUNCHES }>;
 
 /// [`load`], where it is linked.
 pub(super) type Load = fn(&Executor<'_>, Step) -> Result<Kernels, Error>;
@@ -20,9 +22,19 @@ pub(super) fn load(executor: &Executor<'_>, step: Step) -> Result<Kernels, Error
     PieceKernels::load(executor, [Settings::Step(step)].into_iter(), executor.plan.scratch)
 }
 
+/// The one op of a piece.
+pub(super) fn ops(
+    step: Step,
+    operands: &[simt::Tensor],
+) -> impl Iterator<Item = (Settings, [simt::Tensor; MAX_OPERANDS])> {
+    let all = core::array::from_fn(|i| *operands.get(i).unwrap_or(&simt::Tensor::EMPTY));
+    core::iter::once((Settings::Step(step), all))
+}
+
 impl DeltaStep<'_> {
-    /// Takes one slot through the tokens of `prefill`, or through as many as its limit says, with the bits
-    /// of stepping. Each tensor has a row for every token, taken or not. An empty output is not wanted.
+    /// Takes one slot through the tokens of `prefill`, or through as many as its limit says, in its
+    /// [mode](Self::prefill_mode). Each tensor has a row for every token, taken or not. An empty output is
+    /// not wanted.
     ///
     /// # Errors
     ///

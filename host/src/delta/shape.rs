@@ -239,7 +239,7 @@ impl DeltaShape {
         let plain_bytes =
             workspace_bytes(variant.shared_bytes(&layout), variant.register_bytes(&layout));
         let native_bytes = native::step_workspace_bytes(&layout);
-        let pieces = PieceNeeds::NONE.with(&Settings::Step(self.settings()), capacity.prefill);
+        let pieces = PieceNeeds::NONE.with(&Settings::Step(self.settings()), &capacity);
         let rows = capacity.with_tokens(1).rows_or_piece() as u64;
         let needs = Needs {
             weights_bytes: 4 * layout.weights_len() as u64,

@@ -2,8 +2,8 @@
 
 use deltastep_gpu::delta::MAX_BATCH;
 
-use crate::Error;
 use crate::error::attempt;
+use crate::{Error, PrefillMode};
 
 /// How many sequences an op keeps the state of, and how many of them it steps at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +12,7 @@ pub struct Capacity {
     pub(crate) batch: usize,
     pub(crate) tokens: usize,
     pub(crate) prefill: usize,
+    pub(crate) prefill_mode: PrefillMode,
     pub(crate) threads: usize,
     pub(crate) records: bool,
     pub(crate) profiles: bool,
@@ -39,7 +40,16 @@ impl Capacity {
     /// `slots` sequences, of which one call steps up to `batch`. A batch names no slot twice, so
     /// `batch` is at most `slots`.
     pub const fn new(slots: usize, batch: usize) -> Self {
-        Self { slots, batch, tokens: 1, prefill: 0, threads: 1, records: false, profiles: false }
+        Self {
+            slots,
+            batch,
+            tokens: 1,
+            prefill: 0,
+            prefill_mode: PrefillMode::Exact,
+            threads: 1,
+            records: false,
+            profiles: false,
+        }
     }
 
     /// Lets one call of a [`Program`](crate::Program) take up to this many tokens of each sequence.
@@ -55,6 +65,13 @@ impl Capacity {
     #[must_use]
     pub const fn with_prefill(self, tokens: usize) -> Self {
         Self { prefill: tokens, ..self }
+    }
+
+    /// Asks for a mode of that prefill. A device that lacks it gets the exact one, as
+    /// [`Program::prefill_mode`](crate::Program::prefill_mode) then tells. The footprint has room for both.
+    #[must_use]
+    pub const fn with_prefill_mode(self, mode: PrefillMode) -> Self {
+        Self { prefill_mode: mode, ..self }
     }
 
     /// Makes room for `threads` threads to share a step on the CPU, the calling one included. Each

@@ -92,7 +92,7 @@ impl Executor<'_> {
             (request.is_empty(), request);
         self.settle().map_err(not_started)?;
         if !is_empty {
-            self.prepare_recording(parts, slots, &places).map_err(not_started)?;
+            self.prepare_recording(parts, slots, form, &places).map_err(not_started)?;
             fill(self.mailbox()?, &places);
         }
         let flight = &mut self.flight;

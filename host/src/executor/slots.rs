@@ -111,6 +111,16 @@ impl Executor<'_> {
         self.read_ledger(slot)?.undone().map_or(Ok(()), |undone| self.write_ledger(slot, undone))
     }
 
+    /// Takes a slot's last step, which has failed, out of its status.
+    pub fn retract_failure(&mut self, slot: usize) -> Result<(), Error> {
+        self.flight.forget_failures();
+        let ledger = self.ledger(slot)?;
+        let failures = ledger.failures().saturating_sub(1);
+        let [progress, anchor, _, note] =
+            Ledger::at(ledger.steps() + failures, ledger.bank()).words();
+        self.write_ledger(slot, Ledger::from_words([progress, anchor, failures, note]))
+    }
+
     /// After a step that did not have all its launches: ends each attempt that it has failed. It may
     /// have written to spare banks, so nothing can be undone.
     pub(super) fn mend_ledgers(&mut self) -> Result<(), Error> {

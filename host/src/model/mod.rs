@@ -234,7 +234,7 @@ impl<'a> Model<'a> {
     ///
     /// A policy's program has the image's inputs and outputs. With no other options, a language
     /// model's takes the token ids, and gives the hidden state and the logits that were asked for, in
-    /// that order.
+    /// that order. The pieces of its prefill take the ids, and give nothing.
     pub fn program(&mut self) -> &mut Program<'a> {
         &mut self.program
     }

@@ -22,7 +22,8 @@ impl Model<'_> {
     }
 
     /// Takes one slot of a language model through the tokens of `prefill`, or through as many as its limit
-    /// says, with the bits of decoding them one by one. `feed` has all of them, taken or not.
+    /// says. In the exact [mode](Self::prefill_mode) that has the bits of decoding them one by one. `feed` has
+    /// all of them, taken or not.
     ///
     /// The results and a mask are those of the last token alone, and the call that takes it writes them. So
     /// the output map runs once, or without results not at all. An overflow in it at an earlier token, which

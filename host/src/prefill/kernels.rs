@@ -7,11 +7,15 @@ use deltastep_gpu::ops::{ENTRIES, Settings, Solo};
 use deltastep_gpu::prefill::{Means, SCRATCH, launches, scratch_len};
 use deltastep_gpu::simt::{Tensor, workspace_bytes};
 
-use crate::Error;
+use super::{Piece, PrefillMode};
 use crate::executor::{EntryPoint, Executor, Launcher, PLACES, Region, SoloKernels, max};
+use crate::{Capacity, Error};
 
 /// Images from this architecture on use tensor cores.
 const TENSOR_CORES: u32 = 80;
+
+/// Those of the fast mode, which a device with tensor cores has.
+const FAST: Means = Means::TensorCores;
 
 /// The memory that the pieces of some ops need, on any device.
 #[derive(Clone, Copy)]
@@ -24,13 +28,17 @@ pub(crate) struct PieceNeeds {
 impl PieceNeeds {
     pub const NONE: Self = Self { scratch_bytes: 0, workspace_bytes: 0 };
 
-    /// With one more op, for pieces of up to so many tokens.
-    pub const fn with(mut self, op: &Settings, tokens: usize) -> Self {
-        const MEANS: [Means; 3] = [Means::NativeBodies, Means::Warps, Means::TensorCores];
-
-        let (tokens, mut means) = (tokens as u32, 0);
-        while tokens > 0 && means < MEANS.len() {
-            let all = launches(op, tokens, MEANS[means]);
+    /// With one more op, for the size and the mode of the capacity's pieces.
+    pub const fn with(mut self, op: &Settings, capacity: &Capacity) -> Self {
+        let mut untried: &[Means] = match capacity.prefill_mode {
+            PrefillMode::Exact => &[Means::NativeBodies, Means::Warps, Means::TensorCores],
+            PrefillMode::Fast => &[Means::NativeBodies, Means::Warps, Means::TensorCores, FAST],
+        };
+        let tokens = capacity.prefill as u32;
+        while tokens > 0
+            && let [means, others @ ..] = untried
+        {
+            let all = launches(op, tokens, *means);
             let mut left = all.as_slice();
             while let [Some(op), rest @ ..] = left {
                 let plain_bytes = workspace_bytes(4 * op.shared_len(), 0) as u64;
@@ -38,7 +46,7 @@ impl PieceNeeds {
                 self.workspace_bytes = max(self.workspace_bytes, max(plain_bytes, native_bytes));
                 left = rest;
             }
-            means += 1;
+            untried = others;
         }
         Self { scratch_bytes: max(self.scratch_bytes, 4 * scratch_len(op, tokens)), ..self }
     }
@@ -47,22 +55,41 @@ impl PieceNeeds {
 /// The entry points that the pieces of some ops use: up to `N`.
 pub(crate) struct PieceKernels<const N: usize = PLACES> {
     solo: SoloKernels<N>,
+    /// Those of the exact mode.
     means: Means,
+    mode: PrefillMode,
     max_tokens: u32,
     /// In device memory.
     scratch: Region,
 }
 
 impl<const N: usize> PieceKernels<N> {
-    /// `scratch` is what [`PieceNeeds`] has asked for these ops.
+    /// `scratch` is what [`PieceNeeds`] has asked for these ops. The fast mode has the exact one's kernels too.
     pub fn load(
         executor: &Executor,
         ops: impl Iterator<Item = Settings> + Clone,
         scratch: Region,
     ) -> Result<Self, Error> {
-        let (means, max_tokens) = (means(executor)?, executor.plan.capacity.prefill as u32);
-        let all = ops.flat_map(|op| launches(&op, max_tokens, means)).flatten();
-        Ok(Self { solo: SoloKernels::load(executor, all)?, means, max_tokens, scratch })
+        let (means, capacity) = (means(executor)?, &executor.plan.capacity);
+        let mode =
+            if means == Means::TensorCores { capacity.prefill_mode } else { PrefillMode::Exact };
+        let (fast, max_tokens) =
+            ((mode == PrefillMode::Fast).then_some(FAST), capacity.prefill as u32);
+        let all = [means].into_iter().chain(fast).flat_map(|means| {
+            ops.clone().flat_map(move |op| launches(&op, max_tokens, means)).flatten()
+        });
+        Ok(Self { solo: SoloKernels::load(executor, all)?, means, mode, max_tokens, scratch })
+    }
+
+    /// The one that was asked for, if the device has it.
+    pub fn mode(&self) -> PrefillMode {
+        self.mode
+    }
+
+    /// Whether it can launch such a piece.
+    pub fn takes(&self, piece: Piece) -> bool {
+        (1..=self.max_tokens as usize).contains(&piece.tokens)
+            && (!piece.is_fast() || piece.mode == self.mode)
     }
 
     /// Launches them in order, and gives the number of blocks in the last launch, which commits.
@@ -70,21 +97,22 @@ impl<const N: usize> PieceKernels<N> {
     /// # Safety
     ///
     /// As for [`Launcher::launch`]. These are the ops that it was loaded for, and the launcher has one
-    /// sequence, whose rows their operands hold.
+    /// sequence, whose rows their operands hold. The mode is its own, or the exact one.
     pub unsafe fn launch(
         &self,
         launcher: &mut Launcher,
+        mode: PrefillMode,
         ops: impl Iterator<Item = (Settings, [Tensor; MAX_OPERANDS])>,
     ) -> Result<u32, Error> {
         let scratch =
             Tensor { bytes: self.scratch.span(launcher.addresses.memory), ..Tensor::EMPTY };
+        let means = if mode == PrefillMode::Fast { FAST } else { self.means };
         let (mut ops, mut blocks) = (ops.peekable(), 0);
         while let Some((op, mut operands)) = ops.next() {
             if scratch_len(&op, 1) > 0 {
                 operands[SCRATCH as usize] = scratch;
             }
-            let mut own =
-                launches(&op, self.max_tokens, self.means).into_iter().flatten().peekable();
+            let mut own = launches(&op, self.max_tokens, means).into_iter().flatten().peekable();
             while let Some(settings) = own.next() {
                 launcher.batch.commits = own.peek().is_none() && ops.peek().is_none();
                 // SAFETY: the caller's contract.

@@ -1,15 +1,18 @@
 //! Prefill: many tokens of one sequence, in pieces that fit the scratch.
 //!
-//! A piece is a step of one slot with a `form` of its own, so it commits, fails and is recorded as any
-//! step is. `pieces` cuts the caller's tensors up, and `kernels` launches a piece's ops.
+//! A piece is a step of one slot with a `form` of its own, so it commits and fails as any step does.
+//! It has a `mode`, and if that is exact it is recorded as a step too. `pieces` cuts the caller's tensors
+//! up, and `kernels` launches a piece's ops.
 
 mod form;
 #[allow(unsafe_code)]
 mod kernels;
+mod mode;
 mod pieces;
 
 pub(crate) use form::Piece;
 pub(crate) use kernels::{PieceKernels, PieceNeeds};
+pub use mode::PrefillMode;
 pub(crate) use pieces::{NO_ROOM, Tokens, check_room};
 
 use crate::Error;
@@ -17,8 +20,9 @@ use crate::executor::Executor;
 
 /// A prompt or a history on its way into a slot: its length, and how much of it has been taken.
 ///
-/// Every bit of the state and of the outputs is that of stepping token by token, however the tokens are
-/// split. With a limit, each call returns after so many, and other work can run in between:
+/// In the default [`PrefillMode`], every bit of the state and of the outputs is that of stepping token by
+/// token, however the tokens are split. With a limit, each call returns after so many, and other work can
+/// run in between:
 ///
 /// ```
 /// use deltastep::{Capacity, DeltaInputs, DeltaShape, DeltaStep, DeltaWeights, Device, Prefill};
@@ -42,13 +46,14 @@ use crate::executor::Executor;
 pub struct Prefill {
     tokens: usize,
     taken: usize,
+    redone: usize,
     limit: usize,
 }
 
 impl Prefill {
     /// For so many tokens, which one call takes all of.
     pub const fn new(tokens: usize) -> Self {
-        Self { tokens, taken: 0, limit: usize::MAX }
+        Self { tokens, taken: 0, redone: 0, limit: usize::MAX }
     }
 
     /// Makes each call take at most so many tokens, which must not be zero.
@@ -72,6 +77,12 @@ impl Prefill {
     /// Whether those are all.
     pub const fn is_done(&self) -> bool {
         self.taken == self.tokens
+    }
+
+    /// The tokens that were taken in the exact mode because their piece had failed in the
+    /// [fast one](PrefillMode::Fast). They cost the time of both.
+    pub const fn redone(&self) -> usize {
+        self.redone
     }
 
     pub(crate) const fn tokens(&self) -> usize {

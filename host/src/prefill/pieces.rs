@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use deltastep_gpu::program::MAX_PORTS;
 
-use super::{Piece, Prefill};
+use super::{Piece, Prefill, PrefillMode};
 use crate::control::Stepper;
 use crate::executor::{Executor, Place, Places, Request};
 use crate::program::Input;
@@ -38,14 +38,52 @@ impl Tokens<'_, '_, '_> {
         prefill: &mut Prefill,
         goal: usize,
     ) -> Result<(), Error> {
-        let (_, one) = op.lay_out(Piece { tokens: 1, types: self.types }.form()).ok_or(NO_ROOM)?;
+        let (_, one) = op.lay_out(self.form(1, PrefillMode::Exact)).ok_or(NO_ROOM)?;
         self.check(&one, prefill.tokens)?;
+        match op.mode_of_pieces() {
+            PrefillMode::Exact => self.take_exact(op, &one, prefill, goal),
+            PrefillMode::Fast => self.take_fast(op, &one, prefill, goal),
+        }
+    }
 
+    fn take_fast<'a>(
+        &mut self,
+        op: &mut impl Stepper<'a>,
+        one: &Places,
+        prefill: &mut Prefill,
+        goal: usize,
+    ) -> Result<(), Error> {
+        while prefill.taken < goal {
+            let start = prefill.taken;
+            let end = goal.min(start.saturating_add(op.executor().plan.capacity.prefill));
+            let outcome = self.run(op, one, start..end, PrefillMode::Fast);
+            match prefill.count(end - start, outcome, op.core().0) {
+                // It may only have left the range of f16. The exact mode decides.
+                Err(Error::NonFinite { .. } | Error::CacheFull { .. }) => {
+                    op.core().0.retract_failure(self.slot)?;
+                    let outcome = self.take_exact(op, one, prefill, end);
+                    prefill.redone += prefill.taken - start;
+                    outcome?;
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    fn take_exact<'a>(
+        &mut self,
+        op: &mut impl Stepper<'a>,
+        one: &Places,
+        prefill: &mut Prefill,
+        goal: usize,
+    ) -> Result<(), Error> {
         let mut most = op.executor().plan.capacity.prefill;
         while prefill.taken < goal {
             let recordable = op.executor().recordable_tokens(self.slot, one.input_bytes());
             let tokens = most.min(recordable).min(goal - prefill.taken);
-            let outcome = self.run(op, &one, prefill.taken..prefill.taken + tokens);
+            let outcome =
+                self.run(op, one, prefill.taken..prefill.taken + tokens, PrefillMode::Exact);
             match prefill.count(tokens, outcome, op.core().0) {
                 // Ever smaller pieces lead up to the token at which stepping would have stopped.
                 Err(Error::NonFinite { .. } | Error::CacheFull { .. }) if tokens > 1 => {
@@ -77,13 +115,18 @@ impl Tokens<'_, '_, '_> {
         outputs.try_for_each(|(place, it)| fits(place, Tensor { bytes: it.bytes, dtype: it.dtype }))
     }
 
+    fn form(&self, tokens: usize, mode: PrefillMode) -> u32 {
+        Piece { tokens, types: self.types, mode }.form()
+    }
+
     fn run<'a>(
         &mut self,
         op: &mut impl Stepper<'a>,
         one: &Places,
         rows: Range<usize>,
+        mode: PrefillMode,
     ) -> Result<(), Error> {
-        let form = Piece { tokens: rows.len(), types: self.types }.form();
+        let form = self.form(rows.len(), mode);
         let (tokens, places) = op.lay_out(form).ok_or(NO_ROOM)?;
         let within = |place: &Place| {
             let row_bytes = place.share_bytes as usize;

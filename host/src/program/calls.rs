@@ -5,9 +5,9 @@ use super::ports::{self, Extent, Input};
 use super::{Program, link};
 use crate::control::Stepper;
 use crate::executor::{ALIGN, Executor, Output, Places, Request};
-use crate::prefill::Piece;
+use crate::prefill::{Piece, PieceKernels};
 use crate::state::Parts;
-use crate::{Deadline, Error, Tensor, TensorMut};
+use crate::{Deadline, Error, PrefillMode, Tensor, TensorMut};
 
 impl Program<'_> {
     /// Steps one slot by one token, and waits for the outputs.
@@ -160,13 +160,17 @@ impl<'a> Stepper<'a> for Program<'a> {
         Some((extent.tokens, self.ports.places(&self.plan.plan, extent)))
     }
 
+    fn mode_of_pieces(&self) -> PrefillMode {
+        self.pieces.as_ref().map_or(PrefillMode::Exact, PieceKernels::mode)
+    }
+
     fn start(
         &mut self,
         request: Request<'_>,
         fill: impl FnOnce(&mut [u8], &Places),
     ) -> Result<(), Error> {
-        if Piece::of(request.form).is_some() {
-            return self.start_piece(request, fill);
+        if let Some(piece) = Piece::of(request.form) {
+            return self.start_piece(piece.mode, request, fill);
         }
         let Self { executor, nodes, plan: whole, ports, kernels, .. } = self;
         let (plan, is_mapped) = (&whole.plan, false);

@@ -80,7 +80,7 @@ impl Builder<'_> {
             let Node { name, region, content, .. } = self.nodes[index];
             let bytes = region.bytes.next_multiple_of(ALIGN);
             if let Some(op) = self.nodes[index].op_of_pieces() {
-                pieces = pieces.with(&op.settings, self.capacity.prefill);
+                pieces = pieces.with(&op.settings, &self.capacity);
             }
             match content {
                 Content::Buffer(Rows { role: Role::Input(_), width, dtype, .. }) => {

@@ -37,7 +37,7 @@ pub enum Event<'r> {
         /// Whether that is the state which the events before it lead to.
         continues: bool,
     },
-    /// A step or a piece of a prefill was submitted. If nothing follows, it had not been seen to end.
+    /// A step or an exact piece of a prefill was submitted. If nothing follows, it had not been seen to end.
     Step(RecordedStep<'r>),
     /// That step committed.
     #[non_exhaustive]
@@ -55,7 +55,8 @@ pub enum Event<'r> {
     Undone,
     /// The slot was reset.
     Reset,
-    /// The slot was restored, forked into, written, or stepped on a stream.
+    /// The slot was restored, forked into, written, stepped on a stream, or given pieces of a
+    /// [fast prefill](crate::PrefillMode::Fast).
     Replaced,
     /// A driver call failed, so that the state is not known.
     DriverFault,

@@ -10,6 +10,7 @@ use super::format::{self, CHECKED_FROM, CRC_AT, DONE, EVENT_BYTES, FIELDS_BYTES,
 use super::format::{FIRST_VERSION, HEADER_BYTES, MAGIC, Note, SPARE_BYTES, STEP, VERSION};
 use crate::bytes::{self, Fields, Pen};
 use crate::executor::{Executor, Places, Region, STAGING_BYTES, saturate};
+use crate::prefill::Piece;
 use crate::state::Parts;
 use crate::state::snapshot::{self, Cursor, Home};
 use crate::{Error, Memory};
@@ -199,6 +200,11 @@ fn still_copy(executor: &Executor<'_>) -> Home {
     executor.home(slot, executor.plan.bank(slot, 0))
 }
 
+/// Whether a step of this form has the same bits on any device, which a replay needs.
+fn can_replay(form: u32) -> bool {
+    !Piece::of(form).is_some_and(Piece::is_fast)
+}
+
 /// A step with its outcome.
 const fn step_bytes(input_bytes: u64) -> u64 {
     format::event_bytes(input_bytes) + format::event_bytes(8)
@@ -284,13 +290,22 @@ impl<'a> Executor<'a> {
         saturate(if here > 0 { here } else { fitting(0) }).max(1)
     }
 
-    /// Before a step: sees to it that there is room for it, behind a state that is on record.
+    /// Before a step: sees to it that there is room for it, behind a state that is on record. One that
+    /// cannot be replayed only leaves a note, which serves for a run of them.
     pub(crate) fn prepare_recording(
         &mut self,
         parts: Parts<'_>,
         slots: &[usize],
+        form: u32,
         places: &Places,
     ) -> Result<(), Error> {
+        if !can_replay(form) {
+            let is_noted = |it: &Recorder<'_>| !it.is_whole && it.last_note == Some(Note::Replaced);
+            if !self.recorder.as_ref().is_some_and(is_noted) {
+                slots.iter().for_each(|&slot| self.note(slot, Note::Replaced));
+            }
+            return Ok(());
+        }
         let bytes = step_bytes(places.input_bytes());
         let must_turn = |it: &Recorder<'_>| {
             let has_room = it.has_room(format::event_bytes(places.input_bytes()) + SPARE_BYTES);
@@ -377,7 +392,7 @@ impl<'a> Executor<'a> {
     }
 
     fn recorded_row(&self) -> Option<usize> {
-        self.flight.row_of(self.recorder.as_ref()?.slot)
+        self.flight.row_of(self.recorder.as_ref()?.slot).filter(|_| can_replay(self.flight.form))
     }
 
     fn finish_snapshot(&mut self, parts: Parts<'_>) -> Result<(), Error> {
