@@ -17,6 +17,7 @@ mod memory;
 mod pack;
 mod policy;
 mod pool;
+mod prefill;
 mod profile;
 mod replay;
 mod run;

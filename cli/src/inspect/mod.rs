@@ -5,11 +5,11 @@ mod text;
 
 use std::path::PathBuf;
 
-use deltastep::{Capacity, ModelOptions};
+use deltastep::{Capacity, ModelOptions, PrefillMode};
 
 use crate::device::{Choice, one_to};
 use crate::failure::Failure;
-use crate::{console, images};
+use crate::{console, images, prefill};
 use description::{Description, Memory};
 
 /// The options of `inspect`.
@@ -37,6 +37,10 @@ pub struct Args {
     /// Give the memory with room for a prefill in pieces of N tokens
     #[arg(long, value_name = "N", value_parser = images::piece_tokens())]
     piece_tokens: Option<usize>,
+
+    /// Give the memory for that prefill in this mode
+    #[arg(long, value_name = "MODE", default_value_t, requires = "piece_tokens", value_parser = prefill::mode())]
+    prefill_mode: PrefillMode,
 
     /// Print one JSON object
     #[arg(long)]
@@ -74,8 +78,9 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let device = choice.device.open()?.device;
 
     let context = image.context().map(|own| args.context.unwrap_or(own));
-    let capacity =
-        Capacity::new(args.batch, args.batch).with_prefill(args.piece_tokens.unwrap_or(0));
+    let capacity = Capacity::new(args.batch, args.batch)
+        .with_prefill(args.piece_tokens.unwrap_or(0))
+        .with_prefill_mode(args.prefill_mode);
     let capacity = args.record_steps.map_or(capacity, |_| capacity.with_recorder());
     let is_default = args.with.is_empty() && image.vocabulary().is_some();
     let with = if is_default { &[Feature::Logits] } else { &args.with[..] };

@@ -17,7 +17,7 @@ use super::report::{Report, Work};
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
 use crate::traffic::Traffic;
-use crate::{console, images, memory};
+use crate::{console, images, memory, prefill};
 
 /// Enough for state and caches to be written and read back. The CPU may take seconds for each.
 const CHECKED_STEPS: usize = 3;
@@ -46,8 +46,8 @@ pub fn run<'a>(choice: Choice, path: &Path, args: &'a Args) -> Result<Report<'a>
     let prompt =
         args.prompt_tokens.zip(piece_tokens).map(|(all, piece)| Prompt::new(&image, all, piece));
     let prompt = prompt.transpose()?;
-    let capacity =
-        processor.fit(Capacity::new(batch, batch).with_prefill(piece_tokens.unwrap_or(0)));
+    let capacity = Capacity::new(batch, batch).with_prefill(piece_tokens.unwrap_or(0));
+    let capacity = processor.fit(capacity.with_prefill_mode(args.prefill_mode));
     let capacity = if args.options.record { capacity.with_recorder() } else { capacity };
     let options = Traffic::options(&image, capacity);
     let context = window
@@ -64,6 +64,7 @@ pub fn run<'a>(choice: Choice, path: &Path, args: &'a Args) -> Result<Report<'a>
         ring.as_deref_mut().map_or(Ok(()), |ring| model.record(0, ring))?;
         Ok(model)
     })?;
+    prefill::note_fallback(args.prefill_mode, model.prefill_mode(), &processor.device);
     let (mut traffic, slots) = (Traffic::new(&image, batch)?, Vec::from_iter(0..batch));
     let digest = digest(&mut model, &slots, &mut traffic)?;
 

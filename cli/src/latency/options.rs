@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use deltastep::{Capacity, DeltaShape, Program, Residence};
+use deltastep::{Capacity, DeltaShape, PrefillMode, Program, Residence};
 use deltastep_latency::Test;
 
 use crate::device::{MAX_SMS, one_to};
-use crate::images;
+use crate::{images, prefill};
 
 const MAX_STEPS: usize = 1_000_000_000;
 
@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "prompt_tokens", value_parser = images::piece_tokens())]
     pub(super) piece_tokens: Option<usize>,
 
+    /// Take them in this mode; fast rounds to f16 on a GPU's tensor cores
+    #[arg(long, value_name = "MODE", default_value_t, requires = "prompt_tokens", value_parser = prefill::mode())]
+    pub(super) prefill_mode: PrefillMode,
+
     /// Do not run the image on the CPU first, to compare the bits
     #[arg(long, requires = "image")]
     pub(super) no_cpu_check: bool,
@@ -49,6 +53,7 @@ impl From<Options> for Args {
             context: None,
             prompt_tokens: None,
             piece_tokens: None,
+            prefill_mode: PrefillMode::Exact,
             no_cpu_check: false,
             options,
         }

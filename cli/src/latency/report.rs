@@ -226,6 +226,8 @@ impl<'a> Report<'a> {
         if let Some(first) = &self.first_token {
             report["prompt_tokens"] = first.prompt_tokens.into();
             report["piece_tokens"] = first.piece_tokens.into();
+            report["prefill_mode"] = first.mode.to_string().into();
+            report["redone_tokens"] = first.redone_tokens.into();
             report["first_token_us"] = microseconds(first.median()).into();
             report["first_token_max_us"] = microseconds(first.max()).into();
         }
@@ -251,11 +253,11 @@ impl<'a> Report<'a> {
 }
 
 fn first_token(first: &FirstToken) -> String {
-    let FirstToken { prompt_tokens, piece_tokens, times, .. } = first;
+    let FirstToken { prompt_tokens, piece_tokens, mode, times, .. } = first;
     let [median_ms, max_ms] = [first.median(), first.max()].map(|time| microseconds(time) / 1e3);
     let (rate, runs) = (*prompt_tokens as f64 * 1e3 / median_ms, times.len());
     format!(
-        "{median_ms:.1} ms after {prompt_tokens} tokens in pieces of {piece_tokens} ({rate:.0} tokens/s); \
+        "{median_ms:.1} ms after {prompt_tokens} tokens in pieces of {piece_tokens}, {mode} ({rate:.0} tokens/s); \
          max {max_ms:.1} ms of {runs} runs"
     )
 }

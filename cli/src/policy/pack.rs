@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::path::{Path, PathBuf};
 
-use deltastep::Image;
+use deltastep::{Image, PrefillMode};
 use deltastep_pack::{Draft, Options, OutputFile, Policy};
 
 use super::comparison::{self, Comparison};
@@ -109,7 +109,7 @@ impl Rollout {
         let file = draft.file().try_clone().map_err(unreadable)?;
         let image = Image::open_with(file, &mut vec![0; images::PIECE_BYTES])?;
         let processor = choice.open(usize::MAX)?;
-        let actual = self.inputs.through(&image, &processor)?;
+        let actual = self.inputs.through(&image, &processor, PrefillMode::Exact)?;
 
         console::field("checked on", &processor.device)?;
         let (extent, kept) = (self.inputs.extent(), self.piece_steps());

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use deltastep::Image;
+use deltastep::{Image, PrefillMode};
 use deltastep_pack::OutputFile;
 
 use super::sequences::{self, Sequences};
@@ -15,6 +15,7 @@ use crate::failure::Failure;
 pub fn run(
     image: &Image<File>,
     processor: &Processor,
+    mode: PrefillMode,
     inputs: &Path,
     outputs: &OutputFile,
 ) -> Result<(), Failure> {
@@ -24,7 +25,7 @@ pub fn run(
     }
     outputs.spare(inputs)?;
     let inputs = Sequences::read(inputs, sequences::ports(image.inputs())?)?;
-    let results = inputs.through(image, processor)?;
+    let results = inputs.through(image, processor, mode)?;
     outputs.write(&results.serialize()?)?;
 
     console::field("device", &processor.device)?;

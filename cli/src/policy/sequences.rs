@@ -5,12 +5,14 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use deltastep::{Capacity, Error, Image, ModelOptions, Port, Prefill, Tensor, TensorMut};
+use deltastep::{
+    Capacity, Error, Image, ModelOptions, Port, Prefill, PrefillMode, Tensor, TensorMut,
+};
 
 use crate::device::Processor;
 use crate::failure::Failure;
 use crate::replay::archive::{self, Archive};
-use crate::{images, memory};
+use crate::{images, memory, prefill};
 
 /// Some inputs or outputs over the same steps.
 #[derive(Default)]
@@ -86,12 +88,20 @@ impl Sequences {
     }
 
     /// The outputs of a policy that is given these inputs. Each sequence starts from a reset.
-    pub fn through(&self, image: &Image<File>, processor: &Processor) -> Result<Self, Failure> {
-        let capacity = Capacity::ONE.with_prefill(processor.piece_tokens(self.steps()));
+    pub fn through(
+        &self,
+        image: &Image<File>,
+        processor: &Processor,
+        mode: PrefillMode,
+    ) -> Result<Self, Failure> {
+        let capacity = Capacity::ONE
+            .with_prefill(processor.piece_tokens(self.steps()))
+            .with_prefill_mode(mode);
         let (options, mut arena) = (ModelOptions::new(processor.fit(capacity)), Vec::new());
         let mut model = images::start(image, options, processor, &mut arena)?;
+        prefill::note_fallback(mode, model.prefill_mode(), &processor.device);
         let rows: usize = self.axes.iter().product();
-        let mut tracks = Vec::new();
+        let (mut tracks, mut redone) = (Vec::new(), 0);
         for (name, width) in ports(image.outputs())? {
             let values = memory::filled(deltastep_check::POISON, rows.saturating_mul(width))?;
             tracks.push(Track { name, width, values });
@@ -110,7 +120,9 @@ impl Sequences {
             taken.map_err(|error| {
                 Failure::from(error).within(self.place(first + prefill.taken()))
             })?;
+            redone += prefill.redone();
         }
+        prefill::note_redone(redone);
         Ok(Self { axes: self.axes.clone(), tracks })
     }
 

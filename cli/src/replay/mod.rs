@@ -10,11 +10,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use deltastep::{Error, Flaw, Recording};
+use deltastep::{Error, Flaw, PrefillMode, Recording};
 use deltastep_pack::OutputFile;
 
 use crate::device::Choice;
 use crate::failure::Failure;
+use crate::prefill;
 
 /// The options of `replay`.
 #[derive(clap::Args)]
@@ -31,15 +32,20 @@ pub struct Args {
     #[arg(long, conflicts_with = "out")]
     events: bool,
 
-    /// Take a case's tokens as one prefill, which must give the bits of stepping
+    /// Take a case's tokens as one prefill, which in the exact mode must give the bits of stepping
     #[arg(long, conflicts_with_all = ["events", "image"])]
     prefill: bool,
+
+    /// The mode of that prefill; fast rounds to f16 on a GPU's tensor cores
+    #[arg(long, value_name = "MODE", default_value_t, requires = "prefill", value_parser = prefill::mode())]
+    prefill_mode: PrefillMode,
 
     /// Write a case's `output`, `state` and `conv_state` here, or a dump's inputs and outputs
     #[arg(long, value_name = "OUT.safetensors")]
     out: Option<PathBuf>,
 
-    /// The largest relative L2 error against a case's expected tensors that passes [default: 1e-4]
+    /// The largest relative L2 error against a case's expected tensors that passes [default: 1e-4,
+    /// or 1e-2 in the fast mode]
     #[arg(long, value_name = "X", value_parser = tolerance, allow_hyphen_values = true)]
     tolerance: Option<f64>,
 }

@@ -1,13 +1,13 @@
 //! Runs a case file's tensors through the fused step, token by token or as a prefill.
 
-use deltastep::{Capacity, DeltaShape, Error, Prefill};
+use deltastep::{Capacity, DeltaShape, Error, Prefill, PrefillMode};
 use deltastep_reference::{Digest, check};
 
 use super::case::{Case, Op};
 use super::{Args, archive};
 use crate::device::{Choice, Processor};
 use crate::failure::Failure;
-use crate::{console, memory};
+use crate::{console, memory, prefill};
 
 const SLOT: usize = 0;
 const USUAL_TOLERANCE: f64 = 1e-4;
@@ -17,6 +17,8 @@ struct Results {
     output: Vec<f32>,
     state: Vec<f32>,
     conv_state: Vec<f32>,
+    /// The one that gave them. Steps are exact.
+    mode: PrefillMode,
 }
 
 /// Runs the command on a case file.
@@ -32,13 +34,15 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
 
     console::field("device", &processor.device)?;
     console::field("case", describe(&case))?;
-    let results = step_through(&case, &processor, args.prefill).map_err(in_case)?;
+    let results = step_through(&case, &processor, args).map_err(in_case)?;
     console::field("digest", results.digest())?;
     // Before the comparison: results that miss the tolerance are the ones worth a look.
     if let Some(out) = out {
         out.write(&results.serialize(case.token_count, case.layer.shape)?)?;
     }
-    compare(&case, &results, args.tolerance.unwrap_or(USUAL_TOLERANCE))
+    let usual =
+        if results.mode == PrefillMode::Fast { prefill::FAST_TOLERANCE } else { USUAL_TOLERANCE };
+    compare(&case, &results, args.tolerance.unwrap_or(usual))
 }
 
 fn describe(case: &Case) -> String {
@@ -52,19 +56,21 @@ fn describe(case: &Case) -> String {
     format!("{op}, T = {t}, Hk = {hk}, H = {h}, K = {k}, V = {v}, W = {w}")
 }
 
-fn step_through(case: &Case, processor: &Processor, prefills: bool) -> Result<Results, Failure> {
+fn step_through(case: &Case, processor: &Processor, args: &Args) -> Result<Results, Failure> {
     let shape = case.layer.shape;
-    let piece_tokens = if prefills { processor.piece_tokens(case.token_count) } else { 0 };
-    let capacity = Capacity::ONE.with_prefill(piece_tokens);
+    let piece_tokens = if args.prefill { processor.piece_tokens(case.token_count) } else { 0 };
+    let capacity = Capacity::ONE.with_prefill(piece_tokens).with_prefill_mode(args.prefill_mode);
     let footprint = shape.try_footprint(processor.fit(capacity))?;
     let mut arena = memory::arena(&processor.device, footprint)?;
     let mut step = case.layer.start(processor, &mut arena, capacity)?;
+    prefill::note_fallback(args.prefill_mode, step.prefill_mode(), &processor.device);
     step.write_state(SLOT, &case.state, &case.conv_state)?;
 
     let mut results = Results {
         output: memory::filled(f32::NAN, case.token_count * shape.value_len())?,
         state: memory::filled(f32::NAN, shape.state_len())?,
         conv_state: memory::filled(f32::NAN, shape.conv_state_len())?,
+        mode: step.prefill_mode(),
     };
     let failure = |error, token| {
         let failure = match error {
@@ -73,11 +79,12 @@ fn step_through(case: &Case, processor: &Processor, prefills: bool) -> Result<Re
         };
         failure.within(format_args!("token {token} (counting from 0)"))
     };
-    if prefills {
+    if args.prefill {
         let (mut all, inputs) =
             (Prefill::new(case.token_count), case.tokens.rows(0..case.token_count));
         let taken = step.prefill(SLOT, &mut all, &inputs, &mut results.output[..]);
         taken.map_err(|error| failure(error, all.taken()))?;
+        prefill::note_redone(all.redone());
     } else {
         for (token, output) in results.output.chunks_mut(shape.value_len()).enumerate() {
             let stepped = step.step(SLOT, &case.tokens.rows(token..token + 1), output);

@@ -11,12 +11,12 @@ mod tokens;
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
-use deltastep::Sampling;
+use deltastep::{PrefillMode, Sampling};
 use deltastep_pack::OutputFile;
 
 use crate::device::Choice;
 use crate::failure::Failure;
-use crate::{pack, policy};
+use crate::{console, pack, policy, prefill};
 use sequence::Setting;
 
 /// The options of `run`.
@@ -61,6 +61,10 @@ pub struct Args {
     #[arg(long, value_name = "OUT.safetensors", conflicts_with_all = ["prompt", "tokens"])]
     outputs: Option<PathBuf>,
 
+    /// How to read the prompt or the inputs; fast rounds to f16 on a GPU's tensor cores
+    #[arg(long, value_name = "MODE", default_value_t, value_parser = prefill::mode())]
+    prefill_mode: PrefillMode,
+
     /// The most tokens to generate [default: 256 after a prompt, 1 after token ids]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     max_tokens: Option<usize>,
@@ -77,7 +81,7 @@ pub struct Args {
     #[arg(long, value_name = "P", default_value_t = 1.0, allow_hyphen_values = true)]
     top_p: f32,
 
-    /// The same seed gives the same tokens, on any device
+    /// In the exact mode, the same seed gives the same tokens on any device
     #[arg(long, value_name = "N", default_value_t = 0, allow_hyphen_values = true)]
     seed: u64,
 
@@ -98,11 +102,16 @@ pub fn run(choice: Choice, args: &Args) -> Result<(), Failure> {
     let processor = choice.open(usize::MAX)?;
     let image = cache::image_of(&args.model, &args.packing, choice)?;
     if let (Some(inputs), Some(out)) = (&args.inputs, &out) {
-        return policy::run::run(&image, &processor, inputs, out);
+        return policy::run::run(&image, &processor, args.prefill_mode, inputs, out);
     }
 
     let context = args.packing.context.map(|tokens| tokens as usize);
-    let setting = Setting::new(&image, &processor, context, sampling)?;
+    let setting = Setting::new(&image, &processor, context, sampling, args.prefill_mode)?;
+    if args.tokens.is_some() && args.prefill_mode != PrefillMode::Exact {
+        console::note(
+            "the results are exact: --tokens steps each id for its logits, and has no prefill",
+        );
+    }
     match &args.tokens {
         Some(ids) => tokens::run(&setting, ids, out, args.max_tokens),
         None => prompt::run(&setting, args),

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 
-use deltastep::{Capacity, Error, Feed, Image, Model, ModelOptions, Prefill, Results, Sampling};
+use deltastep::{
+    Capacity, Error, Feed, Image, Model, ModelOptions, Prefill, PrefillMode, Results, Sampling,
+};
 
 use crate::device::Processor;
 use crate::failure::Failure;
-use crate::images;
+use crate::{images, prefill};
 
 const SLOT: usize = 0;
 
@@ -18,6 +20,7 @@ pub struct Setting<'a> {
     /// The tokens that its caches hold, if it has any.
     context: Option<usize>,
     sampling: Sampling,
+    prefill_mode: PrefillMode,
 }
 
 impl<'a> Setting<'a> {
@@ -27,11 +30,12 @@ impl<'a> Setting<'a> {
         processor: &'a Processor,
         context: Option<usize>,
         sampling: Sampling,
+        prefill_mode: PrefillMode,
     ) -> Result<Self, Failure> {
         let policy = "the image is a policy: it takes floats, not tokens; give it --inputs";
         let vocabulary = image.vocabulary().ok_or_else(|| Failure::Input(policy.into()))?;
         let context = image.context().map(|own| context.unwrap_or(own));
-        Ok(Self { image, processor, vocabulary, context, sampling })
+        Ok(Self { image, processor, vocabulary, context, sampling, prefill_mode })
     }
 
     /// Checks that the model can read `prompt`, and then loads it: for the logits of each token, or else
@@ -44,11 +48,15 @@ impl<'a> Setting<'a> {
     ) -> Result<Sequence<'a>, Failure> {
         self.admit(prompt)?;
         let piece_tokens = if with_logits { 0 } else { self.processor.piece_tokens(prompt.len()) };
-        let capacity = self.processor.fit(Capacity::ONE.with_prefill(piece_tokens));
-        let options = ModelOptions::new(capacity).with_sampling();
+        let capacity =
+            Capacity::ONE.with_prefill(piece_tokens).with_prefill_mode(self.prefill_mode);
+        let options = ModelOptions::new(self.processor.fit(capacity)).with_sampling();
         let options = if with_logits { options.with_logits() } else { options };
         let options = images::with_context(options, self.context);
         let model = images::start(self.image, options, self.processor, arena)?;
+        if !with_logits {
+            prefill::note_fallback(self.prefill_mode, model.prefill_mode(), &self.processor.device);
+        }
         Ok(Sequence { model, sampling: self.sampling, len: 0, next: 0 })
     }
 
@@ -86,7 +94,9 @@ impl Sequence<'_> {
             (Feed::tokens(ids).with_sampling(self.sampling), Results::new().with_tokens(&mut next));
         let outcome = self.model.prefill_prompt(SLOT, &mut prefill, feed, results);
         (self.len, self.next) = (self.len + prefill.taken(), next[0]);
-        outcome.map_err(|error| self.failure(error))
+        outcome.map_err(|error| self.failure(error))?;
+        prefill::note_redone(prefill.redone());
+        Ok(())
     }
 
     /// Reads one more token.

@@ -63,7 +63,10 @@ fn run(recipe: Recipe, processor: &Processor) -> Result<Outcome, Failure> {
     let workload = Workload::new(recipe)?;
     let mut arena = memory::arena(&processor.device, recipe.footprint(processor)?)?;
     let accuracy = workload.check(&mut workload.start(processor, &mut arena)?, STEPS)?;
-    Ok(Outcome { error: accuracy.output_error.max(accuracy.state_error), digest: accuracy.digest })
+    Ok(Outcome {
+        error: accuracy.output_error.max(accuracy.state_error),
+        digest: Some(accuracy.digest),
+    })
 }
 
 /// The rule and the sizes, then whatever differs from that rule's plain recipe.

@@ -20,7 +20,7 @@ pub fn rows() -> Vec<Row> {
 }
 
 fn run(case: &Case, processor: &Processor) -> Result<Outcome, Failure> {
-    let mut outcome = Outcome { error: 0.0, digest: Digest::new() };
+    let mut outcome = Outcome { error: 0.0, digest: None };
     for dtype in DTYPES {
         let twin = case.twin(dtype);
         // One token by itself, then the others in one launch.
@@ -34,7 +34,7 @@ fn run(case: &Case, processor: &Processor) -> Result<Outcome, Failure> {
 
 /// Each case that can, in one of the types.
 fn prefill(processor: &Processor) -> Result<Outcome, Failure> {
-    let mut outcome = Outcome { error: 0.0, digest: Digest::new() };
+    let mut outcome = Outcome { error: 0.0, digest: None };
     for (case, dtype) in cases().iter().zip(DTYPES.into_iter().cycle()) {
         let twin = case.twin(dtype);
         if twin.prefills() {
@@ -59,6 +59,6 @@ fn add(
     let trace = rig.run(schedule)?;
     let error = twin.compare(&trace).map_err(|wrong| Failure::Check(wrong.to_string()))?;
     outcome.error = outcome.error.max(error);
-    trace.add_to(&mut outcome.digest);
+    trace.add_to(outcome.digest.get_or_insert_with(Digest::new));
     Ok(())
 }

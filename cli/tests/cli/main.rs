@@ -11,6 +11,7 @@ mod latency;
 mod latency_image;
 mod latency_loop;
 mod policy;
+mod prefill_mode;
 mod profile;
 mod replay;
 mod replay_bad_input;

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use crate::run::{Run, run};
 
-/// The digest of each row that passed.
+/// The digest of each row that passed. Those of the fast mode have none.
 fn digests(run: &Run) -> Vec<&str> {
     let rows = run.stdout.lines().filter(|line| line.starts_with("ok "));
-    rows.map(|row| row.split_whitespace().nth(2).unwrap()).collect()
+    rows.map(|row| row.split_whitespace().nth(2).unwrap()).filter(|&it| it != "-").collect()
 }
 
 #[test]
@@ -16,6 +16,7 @@ fn every_row_passes_on_the_cpu_with_a_digest_of_its_own() {
     let distinct: HashSet<_> = digests(&run).into_iter().collect();
     assert_eq!(run.field("device"), "cpu");
     assert!(distinct.len() >= 20);
+    assert!(run.stdout.contains("cases of the fast mode are within 1e-2 of the exact mode\n"));
     assert!(
         run.stdout.ends_with(&format!("all {} cases match the f64 reference\n", distinct.len()))
     );

@@ -33,6 +33,9 @@ fn a_check_needs_every_output_but_a_run_needs_none() {
     desk.change_rollout(|tensors| drop(tensors.remove("value")));
     desk.check("").refuses("tensor `value`");
     desk.run("run image --inputs rollout --outputs out").exits(0);
+    desk.run("run image --inputs rollout --outputs out --prefill-mode fast")
+        .exits(0)
+        .says("exact mode");
 }
 
 #[test]
