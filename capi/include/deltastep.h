@@ -42,6 +42,12 @@
 // The same, and it takes a mask of the tokens that are allowed.
 #define DELTASTEP_WITH_MASK 16
 
+// A prefill has the bits of stepping, on any device.
+#define DELTASTEP_PREFILL_EXACT 0
+
+// It works in f16 on the tensor cores, from Orin on, and is close to those. Other devices get the exact mode.
+#define DELTASTEP_PREFILL_FAST 1
+
 // Gated DeltaNet and not KDA: one decay for each head, and SiLU as the output's gate.
 #define DELTASTEP_STEP_GDN 1
 
@@ -132,7 +138,7 @@ typedef struct DeltastepBatch {
 
 // Elements to read, row by row. With a length of 0 it is left out.
 typedef struct DeltastepInput {
-  // In host memory, but for `deltastep_enqueue`.
+  // In host memory, but for `deltastep_enqueue` and `deltastep_enqueue_prefill`.
   const void *data;
   // In elements.
   size_t len;
@@ -212,7 +218,9 @@ typedef struct DeltastepCapacity {
   size_t recorded_steps;
   // Unless 0, makes room for a prefill of any length, which runs in pieces of up to so many tokens.
   size_t piece_tokens;
-  uint64_t reserved[3];
+  // `DELTASTEP_PREFILL_EXACT` or `DELTASTEP_PREFILL_FAST`. `deltastep_prefill_mode` tells which it gets.
+  uint64_t prefill_mode;
+  uint64_t reserved[2];
 } DeltastepCapacity;
 
 // The choices that are fixed when a model is opened.
@@ -246,7 +254,7 @@ typedef struct DeltastepFootprint {
   uint64_t reserved[8];
 } DeltastepFootprint;
 
-// Many tokens on their way into a slot, with the bits of stepping. The capacity needs `piece_tokens`.
+// Many tokens on their way into a slot. The capacity needs `piece_tokens`.
 typedef struct DeltastepPrefill {
   size_t slot;
   // All of them. Each tensor has a row for every one, taken or not.
@@ -255,7 +263,9 @@ typedef struct DeltastepPrefill {
   size_t limit;
   // Each call goes on from here, and counts on. After a failure too, the slot has taken just so many.
   size_t taken;
-  uint64_t reserved[4];
+  // Each call adds the tokens that it took in the exact mode, after their piece had failed in the fast one.
+  size_t redone;
+  uint64_t reserved[3];
 } DeltastepPrefill;
 
 // What has happened to a slot since it was last reset.
@@ -354,7 +364,7 @@ enum DeltastepStatus deltastep_discard(struct DeltastepOp *op);
 // can capture it.
 //
 // Until the step has run, the tensors stay valid, nothing else writes the inputs or touches the
-// outputs, and the op gets no call but another of these for the same stream. A slot that fails keeps its
+// outputs, and the op gets no call but one that enqueues on the same stream. A slot that fails keeps its
 // state, and its outputs are meaningless: `deltastep_slot_status` tells, once the stream is done.
 enum DeltastepStatus deltastep_enqueue(struct DeltastepOp *op,
                                        void *stream,
@@ -454,6 +464,10 @@ enum DeltastepStatus deltastep_model_check_rollout(struct DeltastepOp *op,
 // caller's again.
 enum DeltastepStatus deltastep_close(struct DeltastepOp *op);
 
+// Tells the mode that its prefills run in: that of its capacity if the device has it, and else the exact one.
+enum DeltastepStatus deltastep_prefill_mode(struct DeltastepOp *op,
+                                            uint64_t *out);
+
 // Takes a policy or a step through a history. Give no outputs if none is wanted.
 enum DeltastepStatus deltastep_prefill(struct DeltastepOp *op,
                                        struct DeltastepPrefill *prefill,
@@ -468,6 +482,20 @@ enum DeltastepStatus deltastep_prefill_prompt(struct DeltastepOp *op,
                                               struct DeltastepPrefill *prefill,
                                               const struct DeltastepFeed *feed,
                                               const struct DeltastepResults *results);
+
+// Puts one piece of a prefill on a `cudaStream_t`, under the rules of `deltastep_enqueue`: from 1 to
+// `piece_tokens` tokens of one slot, with a row for each in every tensor. A policy or a step needs all its
+// outputs, and a language model has none.
+//
+// It commits whole or not at all. One that fails is not tried again, in any mode.
+enum DeltastepStatus deltastep_enqueue_prefill(struct DeltastepOp *op,
+                                               void *stream,
+                                               size_t slot,
+                                               size_t tokens,
+                                               const struct DeltastepInput *inputs,
+                                               size_t input_count,
+                                               const struct DeltastepOutput *outputs,
+                                               size_t output_count);
 
 // Has a kernel wait on the GPU for steps, so that they need no driver call. It leaves after `idle_us`
 // without a step and after `lifetime_us` in any case, each at most 2 s, and comes back with the next.

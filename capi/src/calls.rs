@@ -173,7 +173,7 @@ pub unsafe extern "C" fn deltastep_discard(op: *mut DeltastepOp) -> DeltastepSta
 /// can capture it.
 ///
 /// Until the step has run, the tensors stay valid, nothing else writes the inputs or touches the
-/// outputs, and the op gets no call but another of these for the same stream. A slot that fails keeps its
+/// outputs, and the op gets no call but one that enqueues on the same stream. A slot that fails keeps its
 /// state, and its outputs are meaningless: `deltastep_slot_status` tells, once the stream is done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltastep_enqueue(
@@ -190,9 +190,8 @@ pub unsafe extern "C" fn deltastep_enqueue(
         op::with(op, |op| {
             let ((slots, tokens), stream) =
                 (DeltastepBatch::get(batch, op)?, Stream::from_raw(stream));
-            let inputs = tensor::ports("inputs", (inputs, input_count), DeltastepInput::on_device)?;
-            let mut outputs =
-                tensor::ports("outputs", (outputs, output_count), DeltastepOutput::on_device)?;
+            let (inputs, mut outputs) =
+                tensor::on_device((inputs, input_count), (outputs, output_count))?;
             Ok(match op {
                 Op::Step(step, _) => {
                     step.enqueue(stream, slots, &step_inputs(&inputs)?, step_output(outputs)?)

@@ -3,6 +3,7 @@
 use deltastep::{Capacity, Footprint};
 
 use crate::op::DeltastepOp;
+use crate::prefill;
 use crate::raw::{self, Handle};
 use crate::status::Failure;
 
@@ -19,7 +20,9 @@ pub struct DeltastepCapacity {
     pub recorded_steps: usize,
     /// Unless 0, makes room for a prefill of any length, which runs in pieces of up to so many tokens.
     pub piece_tokens: usize,
-    pub reserved: [u64; 3],
+    /// `DELTASTEP_PREFILL_EXACT` or `DELTASTEP_PREFILL_FAST`. `deltastep_prefill_mode` tells which it gets.
+    pub prefill_mode: u64,
+    pub reserved: [u64; 2],
 }
 
 /// The memory that an op takes. Sizes may change between releases.
@@ -45,7 +48,8 @@ impl DeltastepCapacity {
         raw::check_reserved(&self.reserved)?;
         let capacity = Capacity::new(self.slots.max(1), self.batch.max(1))
             .with_tokens(self.tokens.max(1))
-            .with_prefill(self.piece_tokens);
+            .with_prefill(self.piece_tokens)
+            .with_prefill_mode(prefill::mode(self.prefill_mode)?);
         Ok(if self.recorded_steps > 0 { capacity.with_recorder() } else { capacity })
     }
 

@@ -27,7 +27,7 @@ const DTYPES: [(u32, Dtype); 4] = [
 /// Elements to read, row by row. With a length of 0 it is left out.
 #[repr(C)]
 pub struct DeltastepInput {
-    /// In host memory, but for `deltastep_enqueue`.
+    /// In host memory, but for `deltastep_enqueue` and `deltastep_enqueue_prefill`.
     pub data: *const c_void,
     /// In elements.
     pub len: usize,
@@ -76,6 +76,22 @@ pub unsafe fn ports<'a, D: 'a, T>(
         ports.push(view(description)?).map_err(|_| too_many())?;
     }
     Ok(ports)
+}
+
+/// The views of a call's inputs and outputs in device memory.
+///
+/// # Safety
+///
+/// As for [`many`].
+pub unsafe fn on_device<'a>(
+    inputs: (*const DeltastepInput, usize),
+    outputs: (*const DeltastepOutput, usize),
+) -> Result<(Ports<DeviceTensor<'a>>, Ports<DeviceTensorMut<'a>>), Failure> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let inputs = ports("inputs", inputs, DeltastepInput::on_device)?;
+        Ok((inputs, ports("outputs", outputs, DeltastepOutput::on_device)?))
+    }
 }
 
 /// Refuses outputs that share bytes with each other or with an input.

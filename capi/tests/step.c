@@ -110,6 +110,33 @@ static void a_history_stops_at_its_limit_and_at_a_fault(DeltastepOp *op) {
     REQUIRE(history.taken == 3 && step(op, 0, 0) == 0.703125f);
 }
 
+static void the_fast_mode_is_asked_for_and_the_cpu_gets_the_exact_one(DeltastepDevice *device, int gpu) {
+    DeltastepStepOptions options = OPTIONS;
+    DeltastepFootprint sizes;
+    DeltastepPrefill history = {.tokens = 1, .redone = 5};
+    DeltastepOp *op;
+    uint64_t mode = 9;
+
+    options.capacity.prefill_mode = 2;
+    FAILS(deltastep_step_footprint(&options, &sizes), BAD_ARGUMENT, "`prefill_mode`");
+    options.capacity.prefill_mode = DELTASTEP_PREFILL_FAST;
+    OK(deltastep_step_footprint(&options, &sizes));
+    void *arena = malloc(sizes.host_bytes);
+    OK(deltastep_step_open(device, &options, &WEIGHTS, arena, sizes.host_bytes, &op));
+    FAILS(deltastep_prefill_mode(op, NULL), BAD_ARGUMENT, "`out` is null");
+    OK(deltastep_prefill_mode(op, &mode));
+    REQUIRE(mode == DELTASTEP_PREFILL_EXACT || (gpu != DELTASTEP_CPU && mode == DELTASTEP_PREFILL_FAST));
+    OK(deltastep_prefill(op, &history, with_v(2), 5, &OUTPUT, 1));
+    REQUIRE(history.taken == 1 && history.redone >= 5 && 0.99f < results[3] && results[3] < 1.01f);
+    if (gpu == DELTASTEP_CPU) {
+        FAILS(deltastep_enqueue_prefill(op, NULL, 0, 1, INPUTS, 5, &OUTPUT, 1), UNSUPPORTED, "GPU");
+    } else {
+        FAILS(deltastep_enqueue_prefill(op, NULL, 0, 3, INPUTS, 5, &OUTPUT, 1), BAD_ARGUMENT, "from 1 to 2");
+    }
+    OK(deltastep_close(op));
+    free(arena);
+}
+
 static void wrong_arguments_are_named(DeltastepOp *op, DeltastepDevice *device) {
     const size_t slots[2] = {7, 0};
     const DeltastepBatch far = {slots, 1, 1}, null = {NULL, 1, 1}, long_one = {slots + 1, 1, 2};
@@ -173,6 +200,7 @@ int main(int count, char **words) {
     wrong_arguments_are_named(op, device);
     state_can_be_saved_forked_undone_and_dropped(op, sizes.snapshot_bytes);
     a_history_stops_at_its_limit_and_at_a_fault(op);
+    the_fast_mode_is_asked_for_and_the_cpu_gets_the_exact_one(device, gpu);
     OK(deltastep_stop_recording(op));
     FILE *dump = fopen(words[2], "wb");
     REQUIRE(dump != NULL && fwrite(ring, sizes.recording_bytes, 1, dump) == 1 && fclose(dump) == 0);
