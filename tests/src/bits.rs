@@ -1,4 +1,4 @@
-//! The comparison of bits.
+//! The comparison of bits, and the looser one for a fast prefill.
 
 use std::fmt::Debug;
 
@@ -18,6 +18,14 @@ pub fn assert_same_bits(actual: &[f32], expected: &[f32], context: impl Debug) {
             actual.to_bits(),
             expected.to_bits(),
         );
+    }
+}
+
+/// Panics unless a fast prefill's results are within a relative L2 error of 1e-2 of the exact ones.
+#[track_caller]
+pub fn assert_near(fast: &[f32], exact: &[f32], context: impl Debug) {
+    if let Err(mismatch) = deltastep_reference::check(fast, exact, 1e-2) {
+        panic!("{mismatch}: {context:?}");
     }
 }
 

@@ -40,7 +40,7 @@ mod target;
 mod token;
 pub mod twins;
 
-pub use bits::{assert_poisoned, assert_same_bits, assert_same_results};
+pub use bits::{assert_near, assert_poisoned, assert_same_bits, assert_same_results};
 pub use deltastep_check::{DTYPES, POISON, Values};
 pub use layer::Layer;
 pub use lenders::Lender;

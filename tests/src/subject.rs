@@ -4,8 +4,8 @@ use std::mem::ManuallyDrop;
 
 use deltastep::{
     Capacity, Deadline, DeltaInputs, DeltaStep, Device, Dtype, Error, Feed, Footprint, Image,
-    Memory, Model, ModelOptions, Prefill, Program, Recording, Replay, Residence, Results, Sampling,
-    SlotStatus,
+    Memory, Model, ModelOptions, Prefill, PrefillMode, Program, Recording, Replay, Residence,
+    Results, Sampling, SlotStatus,
 };
 use deltastep_check::{Rig, Room, TIMEOUT_US, Twin, network};
 use deltastep_reference::Rng;
@@ -95,6 +95,14 @@ impl Level {
     #[track_caller]
     pub fn prefilling_on(self, device: &Device, piece_tokens: usize) -> Subject<'_> {
         Subject::new(self, device, Self::CAPACITY.with_prefill(piece_tokens), false).unwrap()
+    }
+
+    /// The same, and asks for the fast mode.
+    #[track_caller]
+    pub fn fast_on(self, device: &Device, piece_tokens: usize) -> Subject<'_> {
+        let capacity =
+            Self::CAPACITY.with_prefill(piece_tokens).with_prefill_mode(PrefillMode::Fast);
+        Subject::new(self, device, capacity, false).unwrap()
     }
 
     /// A step or a program with states of the same shapes and other weights. It is not to be stepped.
@@ -197,6 +205,7 @@ impl<'d> Subject<'d> {
         stop_recording() -> Result<Option<Memory<'d>>, Error>;
         set_resident(residence: Option<Residence>) -> Result<(), Error>;
         resident_launches() -> u64;
+        prefill_mode() -> PrefillMode;
         set_priority(priority: u8) -> Result<(), Error>;
     }
 

@@ -11,6 +11,8 @@ mod digests;
 mod driver;
 #[allow(unsafe_code)]
 mod enqueue;
+#[allow(unsafe_code)]
+mod enqueue_prefill;
 mod errors;
 #[allow(unsafe_code)]
 mod graphs;

@@ -4,6 +4,7 @@
 mod allocation;
 mod deadlines;
 mod driver;
+mod fast;
 mod forgery;
 mod fuzz;
 #[allow(unsafe_code)]

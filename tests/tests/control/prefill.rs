@@ -15,14 +15,14 @@ test_on!([cpu, stand_in, gpu, older_images, unmapped]:
 );
 test_on!([cpu, stand_in, gpu]: nothing_is_allocated, a_recording_of_pieces_replays);
 
-const PIECE: usize = 8;
+pub const PIECE: usize = 8;
 
-fn seeds(tokens: u64) -> Vec<u64> {
+pub fn seeds(tokens: u64) -> Vec<u64> {
     (0..tokens).collect()
 }
 
 /// One call, with poisoned outputs.
-fn attempt(
+pub fn attempt(
     subject: &mut Subject<'_>,
     level: Level,
     prefill: &mut Prefill,
@@ -170,7 +170,7 @@ fn nothing_is_allocated(target: &Target) {
 }
 
 /// The tokens of the steps and pieces on record.
-fn recorded_tokens(dump: &[u8]) -> Vec<usize> {
+pub fn recorded_tokens(dump: &[u8]) -> Vec<usize> {
     let tokens = |event| {
         if let Event::Step(step) = event { Some(step.prefill_tokens().unwrap_or(1)) } else { None }
     };
