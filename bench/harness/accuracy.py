@@ -11,6 +11,11 @@ def relative_errors(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tenso
     return (difference.square().flatten(1).sum(1) / expected.square().flatten(1).sum(1)).sqrt()
 
 
+def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The relative L2 error of the whole."""
+    return float(relative_errors(actual, expected.double()[None]))
+
+
 def worst_within(what: str, errors: list[torch.Tensor], tolerance: float) -> float:
     """The largest error, provided that it is allowed."""
     worst = float(torch.cat(errors).max())

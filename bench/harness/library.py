@@ -12,6 +12,13 @@ from harness.errors import CheckError, SetupError
 Signatures = Mapping[str, list[Any]]
 """Each function returns null, or the text of an error."""
 
+
+class Pieces(ctypes.Structure):
+    """The room for a prefill. Without tokens there is none."""
+
+    _fields_ = (("tokens", c_size_t), ("is_fast", c_bool))
+
+
 _ARRAY = (c_void_p, c_size_t)
 _SIGNATURES: Signatures = {
     "device_open": [c_uint32, c_void_p, POINTER(c_void_p)],
@@ -25,6 +32,12 @@ _SIGNATURES: Signatures = {
     "decoder_decode": [c_void_p, *_ARRAY * 2],
     "decoder_sms_used": [c_void_p, POINTER(c_size_t)],
     "decoder_enqueue": [c_void_p, c_void_p, c_void_p],
+    "prompter_load": [c_void_p, c_char_p, c_size_t, POINTER(Pieces), c_bool, POINTER(c_void_p)],
+    "prompter_free": [c_void_p],
+    "prompter_sizes": [c_void_p, c_uint64 * 4],
+    "prompter_set_sm_limit": [c_void_p, c_size_t],
+    "prompter_read": [c_void_p, *_ARRAY, c_bool, c_void_p, c_void_p],
+    "prompter_snapshot": [c_void_p, c_void_p, POINTER(c_size_t)],
     "policy_new": [c_void_p, c_char_p, c_size_t, c_bool, POINTER(c_void_p)],
     "policy_free": [c_void_p],
     "policy_round_trips": [c_void_p, *_ARRAY * 3],

@@ -15,6 +15,7 @@ SECTIONS = (
     "layers",
     "ops",
     "models",
+    "prefill",
     "resident",
     "cpu",
 )

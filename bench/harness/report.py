@@ -5,11 +5,11 @@ import platform
 import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from harness.errors import printable
+from harness.errors import describe, printable
 
 TIMES = "µs (median ± half the quartile range)"
 _STARTED_S = time.monotonic()
@@ -53,6 +53,13 @@ class Row:
     def failure(name: str, error: str) -> "Row":
         """A row in which no contender has a result."""
         return Row(name, {"all": Cell.failure(error)})
+
+    def fill(self, name: str, measure: Callable[[], Cell]) -> None:
+        """Adds a contender's cell. If it raises an error, that is its result."""
+        try:
+            self.cells[name] = measure()
+        except Exception as error:  # noqa: BLE001 (the other contenders must still run)
+            self.cells[name] = Cell.failure(describe(error))
 
     @property
     def failed(self) -> bool:

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from harness import nvcc, timing
-from harness.contenders import floor, ours, reader, sglang
+from harness.contenders import floor, mma, ours, reader, sglang
 from harness.errors import CheckError, SetupError
 from harness.options import Options
 from harness.report import Row, Table
 from harness.supervisor import Channel
 
 _PACKAGES = ("torch", "triton", "fla-core", "transformers", "sglang", "apache-tvm-ffi")
-_CONFINED = {"sms", "linear", "layers", "models"}
-_OF_PROGRAMS = {"linear", "layers", "ops", "models"}
+_CONFINED = {"sms", "linear", "layers", "models", "prefill"}
+_OF_PROGRAMS = {"linear", "layers", "ops", "models", "prefill"}
 
 
 class Session:
@@ -36,6 +36,8 @@ class Session:
         meets_sglang = "sglang" in options.contenders and "step" in options.sections
         if meets_sglang and self.architecture >= sglang.MIN_ARCHITECTURE:
             builds["sglang"] = sglang.build
+        if "floor" in options.contenders and "prefill" in options.sections:
+            builds["mma"] = mma.build
         pool = ThreadPoolExecutor()
         self._builds = {
             name: pool.submit(build, options.cache, self.architecture)

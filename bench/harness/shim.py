@@ -1,6 +1,7 @@
 """Binds the C functions of `bench/src` for steps and programs, over torch's tensors."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import POINTER, c_bool, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Self
@@ -8,7 +9,7 @@ from typing import Self
 import torch
 
 from harness.delta import Problem, Shape
-from harness.library import Library, Signatures
+from harness.library import Library, Pieces, Signatures
 from harness.timing import address
 
 
@@ -17,12 +18,13 @@ class _Shape(ctypes.Structure):
         *((name, c_size_t) for name in ("batch", "heads", "key_dim", "value_dim")),
         ("recorded_steps", c_size_t),
         ("gdn", c_bool),
+        ("pieces", Pieces),
     )
 
     @classmethod
-    def of(cls, shape: Shape, recorded_steps: int = 0) -> Self:
+    def of(cls, shape: Shape, recorded_steps: int = 0, pieces: Pieces | None = None) -> Self:
         sizes = (shape.batch, shape.heads, shape.key_dim, shape.value_dim, recorded_steps)
-        return cls(*sizes, shape.rule == "gdn")
+        return cls(*sizes, shape.rule == "gdn", pieces or Pieces())
 
 
 class Token(ctypes.Structure):
@@ -53,6 +55,8 @@ _SIGNATURES: Signatures = {
     "layer_reset": [c_void_p],
     "layer_read_state": [c_void_p, c_size_t, c_void_p],
     "layer_enqueue": [c_void_p, c_void_p, POINTER(Token)],
+    "layer_enqueue_piece": [c_void_p, c_void_p, POINTER(Token), c_bool],
+    "layer_failures": [c_void_p, POINTER(c_uint64)],
     "layer_sms_used": [c_void_p, POINTER(Token), POINTER(c_size_t)],
     "layer_round_trips": [c_void_p, POINTER(Token), c_bool, c_size_t, c_void_p],
     "program_new": [c_void_p, c_void_p, POINTER(c_void_p)],
@@ -113,9 +117,10 @@ class Layer:
         shape: Shape,
         weights: tuple[torch.Tensor, ...],
         recorded_steps: int = 0,
+        pieces: Pieces | None = None,
     ) -> None:
         self._call, self._shape, self._handle = device.shim.call, shape, c_void_p()
-        sizes, addresses = _Shape.of(shape, recorded_steps), map(address, weights)
+        sizes, addresses = _Shape.of(shape, recorded_steps, pieces), map(address, weights)
         self._call("layer_new", device.handle, sizes, *addresses, self._handle)
 
     def __enter__(self) -> Self:
@@ -148,6 +153,20 @@ class Layer:
     def enqueue(self, stream: c_void_p, token: Token) -> None:
         """Queues a step over device buffers."""
         self._call("layer_enqueue", self._handle, stream, token)
+
+    def enqueue_piece(
+        self, stream: c_void_p, inputs: Sequence[torch.Tensor], output: torch.Tensor
+    ) -> None:
+        """Queues a whole piece of the first slot, over device buffers. The output may be f32."""
+        piece, is_f32 = Token(*map(address, (*inputs, output))), output.dtype == torch.float32
+        self._call("layer_enqueue_piece", self._handle, stream, piece, is_f32)
+
+    def failures(self) -> int:
+        """The first slot's steps and pieces that did not commit, once all queued work is done."""
+        torch.cuda.synchronize()
+        failures = c_uint64()
+        self._call("layer_failures", self._handle, failures)
+        return failures.value
 
     def sms_used(self, token: Token) -> int:
         """Takes a step from host buffers, and counts the SMs that worked on it."""

@@ -1,9 +1,10 @@
-"""A long context without decoding it: a snapshot whose attention caches repeat.
+"""A snapshot's parts, and a long context without decoding it: one whose attention caches repeat.
 
 The work of a token follows the caches' length and not their values, and 20,000 tokens take long to
 decode. `docs/formats.md` describes the bytes.
 """
 
+import math
 import struct
 import zlib
 from collections.abc import Iterator
@@ -51,6 +52,17 @@ def moved_bytes(snapshot: bytes, context: int) -> int:
         len(it.elements) // it.positions * context if it.positions else 2 * len(it.elements)
         for it in _sections(snapshot)
     )
+
+
+def contents(snapshot: bytes) -> bytes:
+    """Its states and caches, without the count of steps, in which a piece is one."""
+    return snapshot[_HEADER_BYTES:]
+
+
+def recurrent_states(snapshot: bytes) -> bytes:
+    """The f32 `[H, K, V]` of every fused step, without the convolutions' windows."""
+    steps = (it for it in _sections(snapshot) if it.shape[0] == _STEP)
+    return b"".join(it.elements[: 4 * math.prod(it.shape[2:5])] for it in steps)
 
 
 def stretched(snapshot: bytes, context: int) -> bytes:

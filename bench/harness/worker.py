@@ -18,6 +18,7 @@ def measure(options: Options, channel: Channel) -> None:
         models,
         ops,
         policies,
+        prefill,
         resident,
         round_trip,
         step,
@@ -30,6 +31,7 @@ def measure(options: Options, channel: Channel) -> None:
     for workload in (step, linear, layers, ops):
         workload.run(session)
     whole_models.run()
+    prefill.run(session)
     # The resident mode comes last, since its streams slow the launches of any graph after it.
     for workload in (round_trip, memory, resident, policies):
         workload.run(session)

@@ -96,7 +96,7 @@ class Zoo:
         self._counts: dict[str, Future[dict[instructions.Token, int]]] = {}
         models = {setup.model: setup for setup in setups}
         pool = ThreadPoolExecutor(max(1, len(models)), initializer=_yield_to_others)
-        self._images = {name: pool.submit(self._pack, setup) for name, setup in models.items()}
+        self._images = {name: pool.submit(pack, session, setup) for name, setup in models.items()}
         pool.shutdown(wait=False)
 
     def prepare(
@@ -136,12 +136,14 @@ class Zoo:
             if not loaded.exception():
                 loaded.result().decoder.free()
 
-    def _pack(self, setup: Setup) -> Path:
-        image = self._session.scratch / f"{setup.model}.dstep"
-        if not image.exists():  # An earlier process of this run may have packed it.
-            library = self._session.program_columns[0].device.shim
-            library.pack(f"seeded:{setup.shape}", image, _BITS[setup.format])
-        return image
+
+def pack(session: Session, setup: Setup) -> Path:
+    """The setup's image, which lasts for the run."""
+    image = session.scratch / f"{setup.model}.dstep"
+    if not image.exists():  # An earlier section or process of this run may have packed it.
+        library = session.program_columns[0].device.shim
+        library.pack(f"seeded:{setup.shape}", image, _BITS[setup.format])
+    return image
 
 
 def _yield_to_others() -> None:

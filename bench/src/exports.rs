@@ -5,13 +5,15 @@ use std::ffi::{CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
-use deltastep::{CudaOptions, Device, Program, Stream};
+use deltastep::{CudaOptions, Device, Dtype, Program, Stream};
 
 use crate::decoder::Decoder;
 use crate::layer::{Layer, Shape, Token, Weights};
 use crate::loaded::Loaded;
 use crate::order::{Name, Order, Ports};
+use crate::pieces::Pieces;
 use crate::policy::Policy;
+use crate::prompter::{Prompter, Reading};
 use crate::runner::Runner;
 use crate::{Result, baseline};
 
@@ -138,6 +140,26 @@ unsafe extern "C" fn bench_layer_enqueue(
 ) -> Status {
     // SAFETY: the caller's promise.
     status(|| unsafe { layer.enqueue(stream, token) })
+}
+
+/// # Safety
+/// As for [`Layer::enqueue_piece`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_layer_enqueue_piece(
+    layer: &mut Layer,
+    stream: *mut c_void,
+    piece: &Token,
+    output_is_f32: bool,
+) -> Status {
+    let output_type = if output_is_f32 { Dtype::F32 } else { Dtype::Bf16 };
+    // SAFETY: the caller's promise.
+    status(|| unsafe { layer.enqueue_piece(stream, piece, output_type) })
+}
+
+/// Gives the steps and pieces of the first slot that did not commit.
+#[unsafe(no_mangle)]
+extern "C" fn bench_layer_failures(layer: &mut Layer, failures: &mut u64) -> Status {
+    status(|| Ok(layer.step.status(0).map(|slot| *failures = slot.failures)?))
 }
 
 /// # Safety
@@ -337,6 +359,85 @@ unsafe extern "C" fn bench_decoder_enqueue(
 ) -> Status {
     // SAFETY: the caller's promise.
     status(|| unsafe { decoder.enqueue(stream, words) })
+}
+
+/// Several threads may call this at once, and another may then use the prompter.
+#[unsafe(no_mangle)]
+extern "C" fn bench_prompter_load(
+    gpu: Option<&'static Device>,
+    image: Name,
+    context: usize,
+    pieces: &Pieces,
+    gives_logits: bool,
+    prompter: &mut *mut Prompter,
+) -> Status {
+    status(|| {
+        let loaded = Prompter::new(gpu, image.get(), context, *pieces, gives_logits)?;
+        *prompter = Box::into_raw(Box::new(loaded));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn bench_prompter_free(prompter: Box<Prompter>) -> Status {
+    drop(prompter);
+    ptr::null()
+}
+
+/// Gives the vocabulary, the width of the result, and the bytes of the scratch and of the largest snapshot.
+#[unsafe(no_mangle)]
+extern "C" fn bench_prompter_sizes(prompter: &Prompter, sizes: &mut [u64; 4]) -> Status {
+    let (footprint, Prompter { vocabulary, width, .. }) = (&prompter.loaded.footprint, prompter);
+    *sizes = [
+        *vocabulary as u64,
+        *width as u64,
+        footprint.scratch_bytes,
+        footprint.snapshot_bytes as u64,
+    ];
+    ptr::null()
+}
+
+/// A limit of 0 gives the prompter the whole card.
+#[unsafe(no_mangle)]
+extern "C" fn bench_prompter_set_sm_limit(prompter: &mut Prompter, sms: usize) -> Status {
+    status(|| Ok(prompter.loaded.model.program().set_sm_limit((sms > 0).then_some(sms))?))
+}
+
+/// # Safety
+/// `prompt` has `tokens` elements. `result` is null, or has the prompter's width.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_prompter_read(
+    prompter: &mut Prompter,
+    prompt: *const u32,
+    tokens: usize,
+    by_steps: bool,
+    result: *mut f32,
+    reading: &mut Reading,
+) -> Status {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        let result = (!result.is_null()).then(|| slice::from_raw_parts_mut(result, prompter.width));
+        *reading = prompter.read(slice::from_raw_parts(prompt, tokens), by_steps, result)?;
+        Ok(())
+    })
+}
+
+/// Leaves the snapshot's length in `len`.
+///
+/// # Safety
+/// `bytes` has room for `len` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn bench_prompter_snapshot(
+    prompter: &mut Prompter,
+    bytes: *mut u8,
+    len: &mut usize,
+) -> Status {
+    status(|| {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { slice::from_raw_parts_mut(bytes, *len) };
+        *len = prompter.loaded.model.snapshot(0, bytes)?;
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

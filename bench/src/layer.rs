@@ -9,6 +9,7 @@ use deltastep::{
 };
 
 use crate::arena::HeapArena;
+use crate::pieces::Pieces;
 use crate::{Result, time_each};
 
 /// A layer's shape and batch. Each row of the batch has the slot of its own index.
@@ -22,6 +23,7 @@ pub struct Shape {
     /// Zero for no recorder.
     recorded_steps: usize,
     gdn: bool,
+    pieces: Pieces,
 }
 
 impl Shape {
@@ -36,7 +38,7 @@ impl Shape {
     }
 
     fn capacity(self) -> Capacity {
-        let capacity = Capacity::new(self.batch, self.batch);
+        let capacity = self.pieces.added_to(Capacity::new(self.batch, self.batch));
         if self.recorded_steps > 0 { capacity.with_recorder() } else { capacity }
     }
 
@@ -106,6 +108,7 @@ impl Layer {
         .with_conv_weight(view(weights.conv_weight, delta.channels() * delta.taps()))
         .with_dt_bias(view(weights.dt_bias, delta.decay_len()));
         let mut step = DeltaStep::new(device, memory, delta, shape.capacity(), &weights)?;
+        shape.pieces.check_mode(step.prefill_mode())?;
         if records {
             step.record(0, ring, &weights)?;
         }
@@ -139,6 +142,28 @@ impl Layer {
             let output = DeviceTensorMut::from_raw(token.output as u64, lens[5], Dtype::Bf16);
             Ok(self.step.enqueue(Stream::from_raw(stream), &self.slots, &inputs, output)?)
         }
+    }
+
+    /// Queues a whole piece of the first slot. `piece` has a row for each of its tokens.
+    ///
+    /// # Safety
+    /// As for [`Self::enqueue`], but with those rows, and an output of this type.
+    pub unsafe fn enqueue_piece(
+        &mut self,
+        stream: *mut c_void,
+        piece: &Token,
+        output_type: Dtype,
+    ) -> Result<()> {
+        let tokens = self.shape.pieces.tokens;
+        let lens = Shape { batch: tokens, ..self.shape }.input_lens();
+        let [q, k, v, g, beta, z] = std::array::from_fn(|i| {
+            DeviceTensor::from_raw(piece.inputs[i] as u64, lens[i], Dtype::Bf16)
+        });
+        let inputs = DeltaInputs::new(q, k, v, g, beta).with_z(z);
+        let output = DeviceTensorMut::from_raw(piece.output as u64, lens[5], output_type);
+        let stream = Stream::from_raw(stream);
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.step.enqueue_prefill(stream, 0, tokens, &inputs, output) }?)
     }
 
     /// Takes a step, and counts the SMs that worked on it.

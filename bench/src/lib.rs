@@ -5,8 +5,8 @@
 //! Loops that time the host run on this side, so that no Python is inside a sample.
 //!
 //! `layer` wraps `DeltaStep`. `runner` wraps any `Program`: an `order` names one of the `recipes`,
-//! which picks its tensors and numbers from a `kit`. `decoder` and `policy` each wrap a `Model`
-//! that is `loaded` from an image.
+//! which picks its tensors and numbers from a `kit`. `decoder`, `prompter` and `policy` each wrap a
+//! `Model` that is `loaded` from an image. `pieces` is the room for a prefill.
 
 #![allow(unsafe_code, reason = "the whole crate is a C interface")]
 
@@ -19,7 +19,9 @@ mod kit;
 mod layer;
 mod loaded;
 mod order;
+mod pieces;
 mod policy;
+mod prompter;
 mod recipes;
 mod runner;
 

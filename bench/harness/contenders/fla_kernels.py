@@ -3,7 +3,8 @@
 These are the functions beneath its autograd wrappers, which can update a state in place; the
 wrappers return a new tensor that a graph would have to copy back. FLA's autotuner keeps one choice
 for all batch sizes, made from lone launches, so a tile is pinned instead and timed in the graph.
-A tile is named by its size and its warps.
+A tile is named by its size and its warps. The convolution and the chunk kernels of a prompt run long
+enough to be tuned from lone launches, so those are left to the autotuner.
 
 FLA takes seconds to import, so that waits until a kernel is called.
 """
@@ -19,6 +20,7 @@ from harness.search import Axes, Setting, Settings
 CONVOLUTION: Axes = {"conv_tile": ("128/4", "256/4", "256/8", "64/4", "32/4")}
 RECURRENCE: Axes = {"value_first": (True, False)}
 NORM: Axes = {"norm_tile": ("16/8", "16/4", "16/16", "32/8", "32/16")}
+LONG_NORM: Axes = {"norm_tile": ("32/4", "16/4", "32/8", "64/8", "64/4")}
 L2_NORM: Axes = {"l2_tile": ("8/4", "8/8", "16/8")}
 DECAY: Axes = {"decay_tile": ("32/8", "32/4")}
 SWIGLU: Axes = {"swiglu_tile": ("1024/4", "512/4", "2048/8")}
@@ -68,6 +70,20 @@ def recur(
         state_v_first=settings["value_first"],
         **options,
     )[0]
+
+
+def convolve_all(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """The convolution and its SiLU over `[batch, token, channel]`, from an empty window."""
+    fla = import_module("fla.modules.causal_conv1d.ops")
+    return fla.causal_conv1d_fwd(x, weight, None, None, activation="silu")[0]
+
+
+def in_chunks(rule: str, *q_k_v: torch.Tensor, **options: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """The chunk kernels' outputs and final state, over `[batch, token, head, ...]`."""
+    name = "kda" if rule == "kda" else "gated_delta_rule"
+    kernels = getattr(import_module(f"fla.ops.{name}"), f"chunk_{name}")
+    outputs, state = kernels(*q_k_v, output_final_state=True, **options)
+    return outputs, state
 
 
 def gated_norm(

@@ -43,7 +43,7 @@ _FLA_KERNELS = {
 }
 _TILES = {name: values[0] for name, values in {**fla.CONVOLUTION, **fla.NORM}.items()}
 # The two paths round to bf16 at different places, through all the layers.
-_PLAIN_TOLERANCE, _GRAPH_TOLERANCE = 0.12, 1e-3
+PLAIN_TOLERANCE, GRAPH_TOLERANCE = 0.12, 1e-3
 
 
 def modelling() -> Any:
@@ -51,18 +51,24 @@ def modelling() -> Any:
     return import_module("transformers.models.qwen3_5.modeling_qwen3_5")
 
 
+def random_model(device: str) -> Any:
+    """Qwen3.5-0.8B's shape with seeded weights."""
+    transformers = import_module("transformers")
+    config = transformers.Qwen3_5TextConfig(**_SMALLEST)
+    torch.manual_seed(1)
+    with torch.device(device):
+        return transformers.AutoModelForCausalLM.from_config(
+            config, dtype=torch.bfloat16, attn_implementation="sdpa"
+        ).eval()
+
+
 class Qwen:
     """Qwen3.5-0.8B's shape with random weights, one token short of a full context."""
 
     def __init__(self, context: int, device: str = "cuda") -> None:
-        transformers = import_module("transformers")
-        config = transformers.Qwen3_5TextConfig(**_SMALLEST)
-        torch.manual_seed(1)
+        transformers, self._model = import_module("transformers"), random_model(device)
         with torch.device(device):
-            self._model = transformers.AutoModelForCausalLM.from_config(
-                config, dtype=torch.bfloat16, attn_implementation="sdpa"
-            ).eval()
-            self._cache = transformers.StaticCache(config, max_cache_len=context)
+            self._cache = transformers.StaticCache(self._model.config, max_cache_len=context)
             self._token, self._position = torch.tensor([[1]]), torch.tensor([[context - 1]])
             self._mask = torch.ones(1, 1, 1, context, dtype=torch.bool)
             self._lengths: list[torch.Tensor] = []
@@ -135,8 +141,8 @@ class Transformers:
             of_eager = relative_errors(eager, self._qwen.plain_logits.double())
             of_graph = relative_errors(captured[0], eager.double())
             return {
-                "eager_error": worst_within("eager step", [of_eager], _PLAIN_TOLERANCE),
-                "graph_error": worst_within("graph", [of_graph], _GRAPH_TOLERANCE),
+                "eager_error": worst_within("eager step", [of_eager], PLAIN_TOLERANCE),
+                "graph_error": worst_within("graph", [of_graph], GRAPH_TOLERANCE),
             }
 
         return Variant(launch, check)

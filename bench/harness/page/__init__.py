@@ -2,7 +2,7 @@
 
 `figures` keeps what was measured in `docs/performance.json`, and the page follows from that file
 alone. The prose is `template.md`, which holds no measured figure: each `$name` in it is one of
-`tables` or `projections`, written with `markdown`.
+`tables`, `prefill` or `projections`, written with `markdown`.
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import SetupError
-from harness.page import plot, projections, tables
+from harness.page import plot, prefill, projections, tables
 from harness.page.figures import Figures, Run
 from harness.report import write_whole
 
@@ -36,7 +36,7 @@ def read_run(path: Path) -> Run:
 def render(figures: Figures) -> dict[str, str]:
     """The text of each file in the docs."""
     template = string.Template(Path(__file__).with_name("template.md").read_text("utf-8"))
-    parts = {**tables.parts(figures), **projections.parts(figures)}
+    parts = {**tables.parts(figures), **prefill.parts(figures), **projections.parts(figures)}
     return {
         FIGURES: figures.text(),
         "performance.md": template.substitute(parts),

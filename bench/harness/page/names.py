@@ -11,7 +11,7 @@ _WORDS = {
     "cartpole": "The cart-pole's",
 }
 _SHAPES = {"kimi-linear-48b-4": "Kimi-Linear, 4 layers", "qwen3.5-": "Qwen3.5-"}
-_ROLES = re.compile(r"^policy-|-(\d*sms|peer|slots|growth|launches|memory)\b")
+_ROLES = re.compile(r"^policy-|-(\d*sms|peer|slots|growth|launches|memory|error|share|gain)\b")
 
 
 def label(name: str) -> str:

@@ -10,7 +10,9 @@ from xml.etree import ElementTree
 
 from harness import page
 from harness.errors import SetupError
+from harness.page import prefill
 from harness.page.figures import Figures, Run
+from harness.page.markdown import NOT_MEASURED
 from harness.report import Cell, Report, Row, Table
 
 _MARKUP = "<script>|*[a](b)\n`&"
@@ -66,6 +68,47 @@ class Page(unittest.TestCase):
             text = page.render(figures)["performance.md"]
             self.assertIn(shown, text)
             self.assertIn(f"| {orin_nx} / 0.500 = {2 * float(orin_nx):.0f} | 92.8 |", text)
+
+    def test_each_row_of_a_prefill_stands_in_one_table_with_only_its_misses_in_bold(self) -> None:
+        def ours(met: bool | None, **figures: object) -> dict[str, Cell]:
+            return {"ours": Cell("", figures, met)}
+
+        fla = {"FLA": Cell("", {"median_us": 250.0, "state_error": 3e-3, "output_error": 4e-3})}
+        model, errors = "qwen3.5-0.8b-q4", {"state_error": 2e-3, "output_error": 5e-3}
+        rows = {
+            "| KDA, 2048 \N{MULTIPLICATION SIGN} 16 | 250.0 |  |  | **210.0** |": Row(
+                "kda-2048x16", fla | ours(False, median_us=210.0)
+            ),
+            "| GDN | 1e-12 | 3.00e-03 | 2.00e-03 | 4.00e-03 | **5.00e-03** |": Row(
+                "gdn-decay-1e-12", fla | ours(False, **errors), figures={"most": 1e-2}
+            ),
+            "| Qwen3.5-0.8B, 4 bits | **2.00e-02** | 2.00e-03 | 1e-02 |": Row(
+                f"{model}-error", ours(False, logits_error=2e-2, **errors), figures={"most": 1e-2}
+            ),
+            "| Qwen3.5-0.8B, 4 bits | 90.0 |  |  | 55% |": Row(
+                f"{model}-8sms-share", ours(True, median_us=9e4, share=0.55)
+            ),
+            "| Qwen3.5-0.8B, 4 bits |  |  |  | **0.90** |": Row(
+                f"{model}-peer", ours(False, speed=0.9)
+            ),
+            "| Qwen3.5-0.8B, 4 bits | All |  |  | 19.7 |": Row(
+                f"{model}-gain", ours(None, gain=19.7)
+            ),
+            "| Fast | 100 | 2,000 |": Row(
+                f"{model}-8sms-fast-growth", ours(True, short_us=1e5, long_us=2e6)
+            ),
+        }
+        tables = prefill.parts(_merged(_run("A", "prefill", list(rows.values()))))
+        self.assertEqual([table.count("\n") for table in tables.values()], [2] * len(rows))
+        for line in rows:
+            self.assertIn(line, "".join(tables.values()))
+
+    def test_a_prefill_may_have_failed_or_have_no_figures(self) -> None:
+        self.assertEqual(set(prefill.parts(Figures([])).values()), {NOT_MEASURED})
+        roles = ("error", "8sms-share", "peer", "gain", "8sms-exact-growth")
+        names = ["kda-2048x16", "kda-decay-0.9999", *(f"model-{role}" for role in roles)]
+        figures = _merged(_run("A", "prefill", [Row.failure(name, "it hung") for name in names]))
+        self.assertEqual(page.render(figures)["performance.md"].count("it hung"), len(names))
 
     def test_text_from_a_machine_stays_text(self) -> None:
         cpu = Row(_MARKUP, {_MARKUP: Cell(_MARKUP, met=False)}, _MARKUP, _MARKUP)

@@ -251,10 +251,7 @@ class Models:
 
     def _fill(self, row: Row, measure: Callable[[Column], Cell]) -> None:
         for column in self._session.program_columns:
-            try:
-                row.cells[column.name] = measure(column)
-            except Exception as error:  # noqa: BLE001 (the other columns must still run)
-                row.cells[column.name] = Cell.failure(describe(error))
+            row.fill(column.name, functools.partial(measure, column))
 
     def _floor(self, token_bytes: int, sms: int | None, row: Row) -> tuple[Timing, float] | None:
         """Its time and the clock, unless it is not wanted or fails, as the row then says."""
