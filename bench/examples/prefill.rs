@@ -58,8 +58,8 @@ impl Setting {
         let sizes = image.footprint(options, &mut vec![0; image.planning_bytes()])?;
         let mut arena = vec![0; device.gpu().map_or(sizes.host_bytes, |_| sizes.cuda_host_bytes)];
         let mut model = Model::new(device, &mut arena[..], image, options)?;
-        model.program().set_threads(Some(&self.pool));
-        model.program().set_sm_limit(self.sms)?;
+        model.set_threads(Some(&self.pool));
+        model.set_sm_limit(self.sms)?;
 
         let width = image.outputs().next().ok_or("the image has no output")??.width();
         let (mut hidden, mut next, mut times) = (vec![f32::NAN; width], [0], Vec::new());

@@ -39,7 +39,7 @@ impl Decoder {
         let options = ModelOptions::new(capacity).with_sampling().with_context(context);
         let image = open(path)?;
         let mut loaded = Loaded::new(gpu, &image, options)?;
-        loaded.model.program().set_threads(Some(&Scoped));
+        loaded.model.set_threads(Some(&Scoped));
         Ok(Self {
             loaded,
             needed_weight_bytes: needed_weight_bytes(&image)?,

@@ -285,7 +285,7 @@ extern "C" fn bench_decoder_free(decoder: Box<Decoder>) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn bench_decoder_sizes(decoder: &mut Decoder, sizes: &mut [u64; 3]) -> Status {
     let Loaded { model, footprint, .. } = &mut decoder.loaded;
-    let barriers = model.program().barriers() as u64;
+    let barriers = model.barriers() as u64;
     *sizes = [decoder.needed_weight_bytes, footprint.snapshot_bytes as u64, barriers];
     ptr::null()
 }
@@ -293,7 +293,7 @@ extern "C" fn bench_decoder_sizes(decoder: &mut Decoder, sizes: &mut [u64; 3]) -
 /// A limit of 0 gives the decoder the whole card.
 #[unsafe(no_mangle)]
 extern "C" fn bench_decoder_set_sm_limit(decoder: &mut Decoder, sms: usize) -> Status {
-    status(|| Ok(decoder.loaded.model.program().set_sm_limit((sms > 0).then_some(sms))?))
+    status(|| Ok(decoder.loaded.model.set_sm_limit((sms > 0).then_some(sms))?))
 }
 
 /// Leaves the snapshot's length in `len`.
@@ -400,7 +400,7 @@ extern "C" fn bench_prompter_sizes(prompter: &Prompter, sizes: &mut [u64; 4]) ->
 /// A limit of 0 gives the prompter the whole card.
 #[unsafe(no_mangle)]
 extern "C" fn bench_prompter_set_sm_limit(prompter: &mut Prompter, sms: usize) -> Status {
-    status(|| Ok(prompter.loaded.model.program().set_sm_limit((sms > 0).then_some(sms))?))
+    status(|| Ok(prompter.loaded.model.set_sm_limit((sms > 0).then_some(sms))?))
 }
 
 /// # Safety

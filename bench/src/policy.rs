@@ -18,7 +18,7 @@ impl Policy {
         is_resident: bool,
     ) -> Result<Self> {
         let mut loaded = Loaded::new(gpu, &open(path)?, ModelOptions::new(Capacity::ONE))?;
-        loaded.model.program().set_sm_limit(gpu.map(|_| sms))?;
+        loaded.model.set_sm_limit(gpu.map(|_| sms))?;
         loaded.model.set_resident(is_resident.then(Residence::new))?;
         Ok(Self(loaded))
     }

@@ -516,7 +516,8 @@ enum DeltastepStatus deltastep_set_sm_limit(struct DeltastepOp *op, size_t sms);
 enum DeltastepStatus deltastep_set_launch_limit(struct DeltastepOp *op,
                                                 uint64_t bytes);
 
-// Sets how long `deltastep_step` and `deltastep_decode` wait for the GPU. It starts at five seconds.
+// Sets how long `deltastep_step`, `deltastep_decode` and each piece of a prefill wait for the GPU. It
+// starts at five seconds.
 enum DeltastepStatus deltastep_set_timeout_us(struct DeltastepOp *op,
                                               uint64_t timeout_us);
 

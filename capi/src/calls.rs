@@ -196,9 +196,7 @@ pub unsafe extern "C" fn deltastep_enqueue(
                 Op::Step(step, _) => {
                     step.enqueue(stream, slots, &step_inputs(&inputs)?, step_output(outputs)?)
                 }
-                Op::Model(model) => {
-                    model.program().enqueue(stream, slots, tokens, &inputs, &mut outputs)
-                }
+                Op::Model(model) => model.enqueue(stream, slots, tokens, &inputs, &mut outputs),
             }?)
         })
     }

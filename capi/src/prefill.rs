@@ -164,7 +164,7 @@ pub unsafe extern "C" fn deltastep_enqueue_prefill(
                     step_output(outputs)?,
                 ),
                 Op::Model(model) => {
-                    model.program().enqueue_prefill(stream, slot, tokens, &inputs, &mut outputs)
+                    model.enqueue_prefill(stream, slot, tokens, &inputs, &mut outputs)
                 }
             }?)
         })

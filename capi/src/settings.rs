@@ -36,12 +36,9 @@ pub unsafe extern "C" fn deltastep_set_sm_limit(
     op: *mut DeltastepOp,
     sms: usize,
 ) -> DeltastepStatus {
-    let (limit, set) = ((sms > 0).then_some(sms), |op: &mut Op, limit| match op {
-        Op::Step(step, _) => step.set_sm_limit(limit),
-        Op::Model(model) => model.program().set_sm_limit(limit),
-    });
+    let limit = (sms > 0).then_some(sms);
     // SAFETY: the header's contract.
-    unsafe { op::with(op, |op| Ok(set(op, limit)?)) }
+    unsafe { op::with(op, |op| Ok(either!(op, it => it.set_sm_limit(limit))?)) }
 }
 
 /// Cuts a model's steps into launches that move about so many bytes at most, from 65,536 on. With 0, a
@@ -52,24 +49,18 @@ pub unsafe extern "C" fn deltastep_set_launch_limit(
     bytes: u64,
 ) -> DeltastepStatus {
     // SAFETY: the header's contract.
-    unsafe {
-        op::with(op, |op| {
-            Ok(op.model()?.program().set_launch_limit((bytes > 0).then_some(bytes))?)
-        })
-    }
+    unsafe { op::with(op, |op| Ok(op.model()?.set_launch_limit((bytes > 0).then_some(bytes))?)) }
 }
 
-/// Sets how long `deltastep_step` and `deltastep_decode` wait for the GPU. It starts at five seconds.
+/// Sets how long `deltastep_step`, `deltastep_decode` and each piece of a prefill wait for the GPU. It
+/// starts at five seconds.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltastep_set_timeout_us(
     op: *mut DeltastepOp,
     timeout_us: u64,
 ) -> DeltastepStatus {
     let set = |op: &mut Op| {
-        match op {
-            Op::Step(step, _) => step.set_timeout_us(timeout_us),
-            Op::Model(model) => model.program().set_timeout_us(timeout_us),
-        }
+        either!(op, it => it.set_timeout_us(timeout_us));
         Ok(())
     };
     // SAFETY: the header's contract.

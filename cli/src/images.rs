@@ -49,7 +49,7 @@ pub fn start<'a>(
 ) -> Result<Model<'a>, Failure> {
     *arena = memory::arena(&processor.device, footprint(image, options)?)?;
     let mut model = Model::new(&processor.device, &mut arena[..], image, options)?;
-    model.program().set_threads(Some(&processor.pool));
+    model.set_threads(Some(&processor.pool));
     Ok(model)
 }
 

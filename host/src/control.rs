@@ -211,6 +211,31 @@ macro_rules! common_calls {
             self$(.$field)?.executor().resident_launches()
         }
 
+        /// Confines later steps and prefills to `limit` SMs, or with `None` lets them use all. No bit of a
+        /// step or of an exact prefill changes. On the CPU it confines nothing.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Shape`] if `limit` is 0 or more than the GPU has.
+        pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
+            self$(.$field)?.core().0.set_sm_limit(limit)
+        }
+
+        /// Shares later steps and prefills on the CPU among `threads`, or with `None` keeps them on the
+        /// calling thread. No more work at once than
+        /// [`Capacity::with_threads`](crate::Capacity::with_threads) made room for. No bit of any result
+        /// changes, and a GPU does not use them.
+        pub fn set_threads(&mut self, threads: Option<&'a dyn $crate::Threads>) {
+            *self$(.$field)?.core().0.threads = threads;
+        }
+
+        /// Sets how long a step from host slices, or each piece of a prefill, waits for the GPU, spinning,
+        /// before it gives [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
+        #[cfg(feature = "cuda")]
+        pub fn set_timeout_us(&mut self, timeout_us: u64) {
+            self$(.$field)?.core().0.timeout_us = timeout_us;
+        }
+
         /// Moves its work from the device's stream to one of its own. When SMs come free, the launch
         /// with the highest priority gets them. Other streams have 0, and a GPU has about five levels;
         /// more counts as the highest. On the CPU nothing changes.

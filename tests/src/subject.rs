@@ -187,7 +187,7 @@ impl<'d> Subject<'d> {
         match &mut op {
             Op::Step(step) => step.set_timeout_us(TIMEOUT_US),
             Op::Program(_) => {}
-            Op::Model(model) => model.program().set_timeout_us(TIMEOUT_US),
+            Op::Model(model) => model.set_timeout_us(TIMEOUT_US),
         }
         let (op, floats) = (ManuallyDrop::new(op), vec![POISON; 2 * level.output_len()]);
         Ok(Self { op, estate, level, layer, footprint, rows: 0, floats, tokens: [0; 2] })
@@ -222,7 +222,8 @@ impl<'d> Subject<'d> {
     pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
         match &mut *self.op {
             Op::Step(step) => step.set_sm_limit(limit),
-            _ => self.program().unwrap().set_sm_limit(limit),
+            Op::Program(rig) => rig.set_sm_limit(limit),
+            Op::Model(model) => model.set_sm_limit(limit),
         }
     }
 

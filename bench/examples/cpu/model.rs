@@ -44,10 +44,10 @@ pub fn serve(
     let snapshot_bytes = model.snapshot(0, &mut snapshot)?;
 
     let mut bytes = 0;
-    model.program().set_profiling(true)?;
+    model.set_profiling(true)?;
     decode(&mut model)?;
-    model.program().profile(|op| bytes += if op.is_limit { 0 } else { op.bytes })?;
-    model.program().set_profiling(false)?;
+    model.profile(|op| bytes += if op.is_limit { 0 } else { op.bytes })?;
+    model.set_profiling(false)?;
 
     let words = Vec::from_iter(0..bytes / 8);
     take_turns(devices, bytes, || {
@@ -79,7 +79,7 @@ impl<'s> Setting<'s> {
     ) -> Result<Model<'s>> {
         *arena = vec![0; self.footprint(options)?.host_bytes];
         let mut model = Model::new(device, &mut arena[..], self.image, options)?;
-        model.program().set_threads(Some(self.pool));
+        model.set_threads(Some(self.pool));
         Ok(model)
     }
 

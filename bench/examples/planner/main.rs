@@ -82,15 +82,15 @@ fn measure(
     test: &Test,
 ) -> Result<(Measurement, f64)> {
     let is_apart = matches!(sharing, Sharing::Apart);
-    planner.program().set_launch_limit(None)?;
+    planner.set_launch_limit(None)?;
     let expected = decode(planner, |count| count < 16)?.0;
-    planner.program().set_sm_limit(Some(SMS - usize::from(is_apart)))?;
-    planner.program().set_launch_limit(if let Sharing::Cut(mib) = sharing {
+    planner.set_sm_limit(Some(SMS - usize::from(is_apart)))?;
+    planner.set_launch_limit(if let Sharing::Cut(mib) = sharing {
         Some(mib << 20)
     } else {
         None
     })?;
-    policy.program().set_sm_limit(Some(if is_apart { 1 } else { SMS }))?;
+    policy.set_sm_limit(Some(if is_apart { 1 } else { SMS }))?;
     policy.set_resident(is_apart.then(Residence::new))?;
 
     let (is_over, start) = (AtomicBool::new(matches!(sharing, Sharing::Alone)), Instant::now());
@@ -121,7 +121,7 @@ fn main() -> Result<()> {
     policy.set_priority(1)?;
     let image = Image::open_with(File::open(path)?, &mut vec![0; 1 << 16])?;
     let mut planner = load(&device, &mut other, &image, options.with_sampling())?;
-    planner.program().set_sm_limit(Some(SMS))?;
+    planner.set_sm_limit(Some(SMS))?;
 
     println!("{device}, {SMS} SMs, {HZ} Hz for {seconds} s, deadline {DEADLINE:?}");
     let spare_sms =

@@ -60,7 +60,7 @@ pub fn run<'a>(choice: Choice, path: &Path, args: &'a Args) -> Result<Report<'a>
     let mut ring = ring_bytes.map(|bytes| memory::filled(0, bytes)).transpose()?;
     let mut model = timed(&mut startup, || -> Result<_, Failure> {
         let mut model = images::start(&image, options, &processor, &mut arena)?;
-        configure!(model.program(), processor.device, &args.options)?;
+        configure!(&mut model, processor.device, &args.options)?;
         ring.as_deref_mut().map_or(Ok(()), |ring| model.record(0, ring))?;
         Ok(model)
     })?;

@@ -105,12 +105,6 @@ impl DeltaStep<'_> {
         Ok(self.executor.session.as_mut().and_then(|session| session.profile.take()))
     }
 
-    /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
-    /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
-    pub fn set_timeout_us(&mut self, timeout_us: u64) {
-        self.executor.timeout_us = timeout_us;
-    }
-
     /// The architecture that the kernel image in use was built for, such as 87. `None` on the CPU.
     pub fn kernel_architecture(&self) -> Option<u32> {
         self.kernels.architecture()

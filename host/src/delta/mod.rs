@@ -26,7 +26,7 @@ use crate::control::{Stepper, common_calls};
 use crate::executor::{Executor, Places, Region, Request};
 use crate::state::Fingerprint;
 use crate::{Capacity, Deadline, Device, Dtype, Error, Identity, Memory, Origin};
-use crate::{Tensor, TensorMut, Threads, bytes};
+use crate::{Tensor, TensorMut, bytes};
 
 /// One KDA or Gated DeltaNet layer, with the state of each of its slots.
 ///
@@ -204,23 +204,6 @@ impl<'a> DeltaStep<'a> {
     /// The slots that failed in the last step from host slices, in the order of its batch.
     pub fn failed_slots(&self) -> impl Iterator<Item = usize> {
         self.executor.flight.failed_slots()
-    }
-
-    /// Confines later steps to `limit` SMs, or with `None` lets them use all. No bit of any result
-    /// changes. On the CPU it confines nothing.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Shape`] if `limit` is 0 or more than the GPU has.
-    pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
-        self.executor.set_sm_limit(limit)
-    }
-
-    /// Shares later steps on the CPU among `threads`, or with `None` keeps them on the calling
-    /// thread. No more work at once than [`Capacity::with_threads`]
-    /// made room for. No bit of any result changes, and a GPU does not use them.
-    pub fn set_threads(&mut self, threads: Option<&'a dyn Threads>) {
-        *self.executor.threads = threads;
     }
 
     /// Starts a flight recorder for a slot, in the place of any other. It keeps the inputs and a digest

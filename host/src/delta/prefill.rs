@@ -33,8 +33,8 @@ pub(super) fn ops(
 
 impl DeltaStep<'_> {
     /// Takes one slot through the tokens of `prefill`, or through as many as its limit says, in its
-    /// [mode](Self::prefill_mode). Each tensor has a row for every token, taken or not. An empty output is
-    /// not wanted.
+    /// [mode](Self::prefill_mode). Each tensor has a row for every token, taken or not. Give an empty output if
+    /// none is wanted.
     ///
     /// # Errors
     ///

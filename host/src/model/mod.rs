@@ -4,17 +4,21 @@
 //! - `build` turns records into calls of a [`Builder`](crate::Builder), and notes what to `load`.
 //! - `options` says what a language model takes and gives, and `decode` steps it.
 //! - `prefill` takes either kind through many tokens.
+//! - `gpu` and `tuning` pass calls on to its program.
 //! - `rollout` holds a policy against recorded steps.
 
 mod build;
 mod decode;
 mod error;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod image;
 mod load;
 mod options;
 mod prefill;
 mod rollout;
 mod room;
+mod tuning;
 
 use core::fmt;
 
@@ -230,7 +234,7 @@ impl<'a> Model<'a> {
         self.identity
     }
 
-    /// The program that it runs, for its limits, its threads and its use on a stream.
+    /// The program that it runs, whose steps take and give plain tensors for a language model too.
     ///
     /// A policy's program has the image's inputs and outputs. With no other options, a language
     /// model's takes the token ids, and gives the hidden state and the logits that were asked for, in

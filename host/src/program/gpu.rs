@@ -117,12 +117,6 @@ impl Program<'_> {
         Ok(self.executor.session.as_mut().and_then(|session| session.profile.take()))
     }
 
-    /// Sets how long a step from host slices waits for the GPU, spinning, before it gives
-    /// [`Error::Timeout`]. It starts at five seconds. The CPU never waits.
-    pub fn set_timeout_us(&mut self, timeout_us: u64) {
-        self.executor.timeout_us = timeout_us;
-    }
-
     /// The bases of a launch over the caller's tensors, if those fit `ports`.
     fn bases(
         &self,

@@ -47,7 +47,7 @@ use crate::control::{Stepper, common_calls};
 use crate::executor::{Executor, Region, saturate};
 use crate::prefill::PieceKernels;
 use crate::state::Parts;
-use crate::{CacheShape, Device, Error, Identity, Memory, Origin, StateShape, Threads};
+use crate::{CacheShape, Device, Error, Identity, Memory, Origin, StateShape};
 use footprint::ProgramPlan;
 use kernels::Kernels;
 pub(crate) use ports::Input;
@@ -118,23 +118,6 @@ impl<'a> Program<'a> {
     /// The barriers between its ops, each of which costs about a microsecond on a GPU.
     pub fn barriers(&self) -> usize {
         link::stages(&self.nodes).count() - 1
-    }
-
-    /// Confines later steps to `limit` SMs, or with `None` lets them use all. No bit of any result
-    /// changes. On the CPU it confines nothing.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Shape`] if `limit` is 0 or more than the GPU has.
-    pub fn set_sm_limit(&mut self, limit: Option<usize>) -> Result<(), Error> {
-        self.executor.set_sm_limit(limit)
-    }
-
-    /// Shares later steps on the CPU among `threads`, or with `None` keeps them on the calling
-    /// thread. No more work at once than [`Capacity::with_threads`](crate::Capacity::with_threads)
-    /// made room for. No bit of any result changes, and a GPU does not use them.
-    pub fn set_threads(&mut self, threads: Option<&'a dyn Threads>) {
-        *self.executor.threads = threads;
     }
 
     /// Sets how often a block looks whether the others have reached a barrier, before it gives up and

@@ -1,5 +1,6 @@
 //! Images and the models that they describe.
 
+mod calls;
 mod families;
 mod fuzz;
 mod image;

@@ -48,7 +48,7 @@ fn assert_as_decoding(device: &Device, bytes: &[u8], lengths: &[usize], what: &s
     let ids: Vec<_> = (0..1000).map(|_| rng.below(vocabulary) as u32).collect();
     let (mut decoder, mut decoded) = (start(&cpu, other_memory, &image, options(0)).unwrap(), 0);
     let mut model = start(device, memory, &image, options(64)).unwrap();
-    assert_eq!(model.program().barriers(), decoder.program().barriers(), "{what}");
+    assert_eq!(model.barriers(), decoder.barriers(), "{what}");
 
     for (number, &len) in lengths.iter().enumerate() {
         let expected = outcome(&mut decoder, vocabulary, |decoder, results| {

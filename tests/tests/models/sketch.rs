@@ -114,7 +114,7 @@ pub fn start<'a>(
     let is_gpu = device.gpu().is_some();
     *memory = vec![0xa5; if is_gpu { footprint.cuda_host_bytes } else { footprint.host_bytes }];
     let mut model = Model::new(device, &mut memory[..], image, options)?;
-    model.program().set_timeout_us(deltastep_check::TIMEOUT_US);
+    model.set_timeout_us(deltastep_check::TIMEOUT_US);
     Ok(model)
 }
 

@@ -150,7 +150,7 @@ fn a_language_models_piece_takes_its_ids_and_gives_nothing(target: &Target) {
     let footprint = image.footprint(options, &mut vec![0; image.planning_bytes()]).unwrap();
     let mut arena = vec![0; footprint.cuda_host_bytes];
     let mut model = Model::new(target, &mut arena[..], &image, options).unwrap();
-    model.program().set_timeout_us(TIMEOUT_US);
+    model.set_timeout_us(TIMEOUT_US);
     model
         .prefill_prompt(0, &mut Prefill::new(5), deltastep::Feed::tokens(&IDS), Results::new())
         .unwrap();
@@ -159,7 +159,7 @@ fn a_language_models_piece_takes_its_ids_and_gives_nothing(target: &Target) {
     buffer.write(0, IDS.map(u32::to_ne_bytes).as_flattened());
     let ids = DeviceTensor::from_raw(buffer.address(), 5, Dtype::U32);
     // SAFETY: the next line waits for it.
-    unsafe { model.program().enqueue_prefill(caller.stream(), 1, 5, &[ids], &mut []) }.unwrap();
+    unsafe { model.enqueue_prefill(caller.stream(), 1, 5, &[ids], &mut []) }.unwrap();
     caller.synchronize();
     let [from_host, enqueued] = [0, 1].map(|slot| {
         let mut bytes = vec![0; footprint.snapshot_bytes];
