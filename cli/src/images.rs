@@ -65,7 +65,7 @@ pub fn start_of_context() -> RangedU64ValueParser<usize> {
 
 /// Parses the tokens in a piece of a prefill.
 pub fn piece_tokens() -> RangedU64ValueParser<usize> {
-    one_to(Capacity::MAX_PREFILL)
+    one_to(Capacity::MAX_PIECE_TOKENS)
 }
 
 /// `options` with caches of so many tokens, or else of the image's own size.

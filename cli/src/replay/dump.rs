@@ -134,8 +134,7 @@ fn describe(recording: &Recording<'_>) -> Result<(), Failure> {
 fn line(event: Event<'_>) -> String {
     match event {
         Event::Step(step) => {
-            let piece =
-                step.prefill_tokens().map(|tokens| format!(", {tokens} tokens of a prefill"));
+            let piece = step.piece_tokens().map(|tokens| format!(", {tokens} tokens of a prefill"));
             return format!("step {}{}", step.number(), piece.unwrap_or_default());
         }
         Event::Done { digest, .. } => return format!("  done, digest {digest:016x}"),

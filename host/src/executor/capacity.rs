@@ -32,7 +32,7 @@ impl Capacity {
     pub const MAX_ROWS: usize = 1 << 16;
 
     /// The most tokens in a piece of a prefill.
-    pub const MAX_PREFILL: usize = 1 << 12;
+    pub const MAX_PIECE_TOKENS: usize = 1 << 12;
 
     /// The most threads.
     pub const MAX_THREADS: usize = 256;
@@ -113,7 +113,12 @@ impl Capacity {
     pub(crate) const fn check(&self) -> Result<(), Error> {
         attempt!(Error::check_range("the number of slots", self.slots, 1, Self::MAX_SLOTS));
         attempt!(Error::check_range("the number of threads", self.threads, 1, Self::MAX_THREADS));
-        attempt!(Error::check_range("the size of a piece", self.prefill, 0, Self::MAX_PREFILL));
+        attempt!(Error::check_range(
+            "the size of a piece",
+            self.prefill,
+            0,
+            Self::MAX_PIECE_TOKENS
+        ));
         let max = if self.slots < Self::MAX_BATCH { self.slots } else { Self::MAX_BATCH };
         attempt!(Error::check_range("the size of a batch", self.batch, 1, max));
         Error::check_range("the number of tokens", self.tokens, 1, Self::MAX_ROWS / self.batch)

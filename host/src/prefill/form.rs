@@ -14,7 +14,7 @@ const TYPE_BITS: u32 = 14;
 /// Some tokens of a prefill, which commit together.
 #[derive(Clone, Copy)]
 pub(crate) struct Piece {
-    /// At most [`Capacity::MAX_PREFILL`](crate::Capacity::MAX_PREFILL).
+    /// At most [`Capacity::MAX_PIECE_TOKENS`](crate::Capacity::MAX_PREFILL).
     pub tokens: usize,
     /// For a `DeltaStep` the form of its steps, and else zero.
     pub types: u32,

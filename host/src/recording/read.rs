@@ -77,7 +77,7 @@ impl RecordedStep<'_> {
     }
 
     /// Its tokens, if it was a piece of a prefill.
-    pub fn prefill_tokens(&self) -> Option<usize> {
+    pub fn piece_tokens(&self) -> Option<usize> {
         Piece::of(self.form).map(|piece| piece.tokens)
     }
 }
@@ -201,7 +201,7 @@ impl<'r> Half<'r> {
         let mut walk = half;
         while let Some(event) = walk.next_event() {
             if let Event::Step(step) = event {
-                half.largest_piece = half.largest_piece.max(step.prefill_tokens().unwrap_or(0));
+                half.largest_piece = half.largest_piece.max(step.piece_tokens().unwrap_or(0));
             }
         }
         (walk.offset == half.events.len()).then_some(Some(half))

@@ -172,7 +172,7 @@ fn nothing_is_allocated(target: &Target) {
 /// The tokens of the steps and pieces on record.
 pub fn recorded_tokens(dump: &[u8]) -> Vec<usize> {
     let tokens = |event| {
-        if let Event::Step(step) = event { Some(step.prefill_tokens().unwrap_or(1)) } else { None }
+        if let Event::Step(step) = event { Some(step.piece_tokens().unwrap_or(1)) } else { None }
     };
     Recording::open(dump).unwrap().events().filter_map(tokens).collect()
 }
