@@ -1,5 +1,6 @@
 //! The file format of deltastep's model images. `docs/image-format.md` describes the bytes, which
-//! are stable. This interface is not: programs read images through `deltastep::Image`.
+//! are stable. This interface is not, but for what `deltastep` exports too: [`Identity`], [`Reader`] and
+//! [`ReadError`]. Programs read images through `deltastep::Image`.
 //!
 //! An image is a list of [`Record`]s. Each is a [`Layer`] with its settings, the earlier records
 //! whose values it takes, and its [`Tensor`]s by [`Role`]. The settings alone say which tensors

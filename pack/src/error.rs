@@ -33,6 +33,7 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<WriteError> for Error {
     fn from(error: WriteError) -> Self {
         Self::new(error)

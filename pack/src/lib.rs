@@ -4,7 +4,7 @@
 //! use deltastep_pack::{Options, pack};
 //!
 //! let options = Options::new().with_bits(4).with_context(1024);
-//! let report = pack("HuggingFaceTB/SmolLM2-135M-Instruct", "smol.dsi", &options, |_| ())?;
+//! let report = pack("HuggingFaceTB/SmolLM2-135M-Instruct", "smol.dstep", &options, |_| ())?;
 //! println!("{} bytes, with a relative error of {}", report.size_bytes, report.error);
 //! # Ok::<(), deltastep_pack::Error>(())
 //! ```
@@ -18,7 +18,7 @@
 //! - `seeded` stands in for both, with a published shape and random weights.
 //! - `tensors` finds tensors in safetensors files, and `weights` cuts and joins their rows.
 //! - `plan` lists an image's records, and `storage` chooses each tensor's layout.
-//! - `write` streams a plan through `quantise` and `rows` into an [`OutputFile`].
+//! - `write` streams a plan through `quantise` and `rows` into an `OutputFile`.
 
 mod error;
 mod families;

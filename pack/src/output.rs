@@ -9,7 +9,8 @@ use tempfile::{NamedTempFile, TempPath};
 
 use crate::error::{Error, Result};
 
-/// A place to write to, checked before the work starts.
+/// A place to write to, checked before the work starts. It serves the command.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct OutputFile {
     /// With links resolved, so that the rename replaces a link's target and not the link.
@@ -18,6 +19,7 @@ pub struct OutputFile {
 
 /// A file that does not have its name yet. Dropping it leaves no trace, and neither does the
 /// death of the process where the file system has nameless files.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Draft {
     output: OutputFile,

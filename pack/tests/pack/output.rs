@@ -3,7 +3,7 @@
 use std::fs;
 use std::panic::catch_unwind;
 
-use deltastep_pack::{Options, Stage, pack};
+use deltastep_pack::{Draft, Options, OutputFile, Stage, pack};
 
 use crate::checkpoint::{CONFIG, Tensor, WEIGHTS, fixture, fixture_folder};
 
@@ -53,4 +53,17 @@ fn progress_rises_to_the_size_of_the_weights() {
     let total_bytes = report.unwrap().weights_bytes;
     assert!(seen.len() > 20 && seen.is_sorted_by(|a, b| a.0 < b.0 && a.1 == b.1));
     assert_eq!(seen.last(), Some(&(total_bytes, total_bytes)));
+}
+
+/// The documentation leaves them out, but they have been released.
+#[test]
+fn output_files_and_drafts_stay_usable_from_outside() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = OutputFile::new(folder.path().join("out")).unwrap();
+    output.spare(folder.path().join("in")).unwrap();
+    output.write(b"older").unwrap();
+    let draft: Draft = output.draft().unwrap();
+    draft.file().set_len(2).unwrap();
+    draft.commit().unwrap();
+    assert_eq!(fs::read(folder.path().join("out")).unwrap(), [0; 2]);
 }
