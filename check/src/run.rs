@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use deltastep::{Capacity, Device, Error, Prefill};
+use deltastep::{Capacity, Device, Error, Prefill, PrefillMode};
 use deltastep_reference::{Digest, Rng};
 
 use crate::twin::{Kind, Role};
@@ -17,6 +17,7 @@ pub struct Schedule {
     blocks: Option<usize>,
     /// Unless zero, each launch is a prefill of each sequence, in pieces of so many tokens.
     piece_tokens: usize,
+    mode: PrefillMode,
 }
 
 impl Schedule {
@@ -27,7 +28,7 @@ impl Schedule {
 
     /// One sequence, in launches of these numbers of tokens.
     pub fn split(launches: Vec<usize>) -> Self {
-        Self { launches, batch: 1, blocks: None, piece_tokens: 0 }
+        Self { launches, batch: 1, blocks: None, piece_tokens: 0, mode: PrefillMode::Exact }
     }
 
     /// Steps sequences 0 to `batch − 1` together.
@@ -48,10 +49,18 @@ impl Schedule {
         Self { piece_tokens, ..self }
     }
 
+    /// Asks for those prefills in this mode.
+    #[must_use]
+    pub fn in_mode(self, mode: PrefillMode) -> Self {
+        Self { mode, ..self }
+    }
+
     /// The least that can run it.
     pub fn capacity(&self) -> Capacity {
         if self.piece_tokens > 0 {
-            return Capacity::new(self.batch + 1, 1).with_prefill(self.piece_tokens);
+            return Capacity::new(self.batch + 1, 1)
+                .with_prefill(self.piece_tokens)
+                .with_prefill_mode(self.mode);
         }
         let tokens = self.launches.iter().copied().max().unwrap_or(1);
         Capacity::new(self.batch + 1, self.batch).with_tokens(tokens)
@@ -87,6 +96,8 @@ pub struct Trace {
     pub(crate) schedule: Schedule,
     /// In the order of the batch.
     pub sequences: Vec<Results>,
+    /// The tokens that a fast prefill took again in the exact mode.
+    pub redone: usize,
 }
 
 impl Trace {
@@ -165,17 +176,16 @@ impl Rig<'_> {
             self.restart(slot, &twin.seeded_states(sequence))?;
         }
         let mut outputs = vec![vec![Vec::new(); twin.outputs().len()]; slots.len()];
+        let mut redone = 0;
         for tokens in schedule.ranges() {
             if schedule.piece_tokens > 0 {
                 for (sequence, (all, &slot)) in outputs.iter_mut().zip(&slots).enumerate() {
                     let inputs = twin.seeded_inputs(sequence..sequence + 1, tokens.clone());
-                    let (outcome, own) = self.attempt_prefill(
-                        slot,
-                        &mut Prefill::new(tokens.len()),
-                        tokens.len(),
-                        &slices(&inputs),
-                    );
+                    let mut prefill = Prefill::new(tokens.len());
+                    let (outcome, own) =
+                        self.attempt_prefill(slot, &mut prefill, tokens.len(), &slices(&inputs));
                     outcome?;
+                    redone += prefill.redone();
                     all.iter_mut().zip(own).for_each(|(all, own)| all.extend(own));
                 }
                 continue;
@@ -192,7 +202,7 @@ impl Rig<'_> {
         let results = |(outputs, slot)| Ok(Results { outputs, states: self.states(slot)? });
         let sequences =
             outputs.into_iter().zip(slots).map(results).collect::<Result<_, Error>>()?;
-        Ok(Trace { schedule: schedule.clone(), sequences })
+        Ok(Trace { schedule: schedule.clone(), sequences, redone })
     }
 }
 

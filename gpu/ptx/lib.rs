@@ -62,7 +62,7 @@ pub struct Module {
 
 impl Module {
     /// How many modules there are.
-    pub const COUNT: usize = 5;
+    pub const COUNT: usize = 6;
 
     /// The most images of one.
     pub const MAX_IMAGES: usize = 3;
@@ -106,3 +106,6 @@ pub static GRAD: Module = module!("grad", 3, 72);
 
 /// The ops that only a prefill runs.
 pub static PREFILL: Module = module!("prefill", 4, 87, 72);
+
+/// Those that only its fast mode runs.
+pub static FAST: Module = module!("fast", 5, 87);

@@ -170,6 +170,13 @@ impl Ledger {
         if self.anchor >> 1 > self.attempts() { Some(ended) } else { None }
     }
 
+    /// As if its last step, which failed, had never been tried.
+    #[must_use]
+    pub const fn without_last_failure(&self) -> Self {
+        let failures = self.failures.saturating_sub(1);
+        Self { failures, ..Self::at(self.steps() + failures, self.bank()) }
+    }
+
     const fn can_undo(&self) -> bool {
         self.anchor >> 1 < self.attempts()
     }

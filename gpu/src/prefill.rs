@@ -1,13 +1,19 @@
-//! How an op runs for many tokens of one sequence, with the bits of stepping through them.
+//! How an op runs for many tokens of one sequence.
 //!
 //! Such tokens are work enough to pay for a launch, so each op gets its own and needs no barrier. The
-//! two that move the most bytes in a step give way to others, which have their operands and a scratch.
+//! busiest ops give way to others, which have their operands and a scratch. Those keep the bits of
+//! stepping, unless the means are [`Means::Fast`].
 
+use crate::delta::fast::{self as fast_delta, Chunk, Norm, Sweep};
 use crate::delta::prefill::{self as delta, Finish, Ready, Scan};
 use crate::op::MAX_OPERANDS;
 use crate::ops::Settings;
+use crate::ops::attention::MergeMany;
+use crate::ops::attention::fast::{self as fast_attention, Attend, Gate, Vectors};
+use crate::ops::linear::fast::{self as fast_linear, Multiply, Narrow};
 use crate::ops::linear::prefill::{self as linear, Product, Round};
-use crate::ops::linear::{Linear, Sizes};
+use crate::ops::linear::{Linear, Sizes, patches};
+use crate::simt::{PREFILLS_ON_TILES, Tensor};
 
 /// The operand that is the scratch. Its contents last until the ops of one [`Launches`] have run.
 pub const SCRATCH: u32 = MAX_OPERANDS as u32 - 1;
@@ -21,12 +27,37 @@ pub enum Means {
     Warps,
     /// Warps that can multiply tiles.
     TensorCores,
+    /// The same, in floats of 16 bits where an op allows it.
+    Fast,
 }
 
 impl Means {
     /// Those of the CPU's plain bodies.
-    pub const EMULATED: Self =
-        if crate::simt::MULTIPLIES_TILES { Self::TensorCores } else { Self::Warps };
+    pub const EMULATED: Self = if PREFILLS_ON_TILES { Self::TensorCores } else { Self::Warps };
+
+    /// Those for one launch. Ops on tensor cores move four elements at once, which not all operands allow.
+    pub fn for_operands(self, op: &Settings, operands: &[Tensor; MAX_OPERANDS]) -> Self {
+        match (self, op) {
+            (Self::Fast, Settings::Step(step)) if !fast_delta::suits(step, operands) => Self::Warps,
+            (Self::Fast, Settings::Linear(map)) if !fast_linear::suits(map, operands) => {
+                Self::Warps
+            }
+            (Self::TensorCores, Settings::Linear(map)) if !patches::are_aligned(map, operands) => {
+                Self::Warps
+            }
+            _ => self,
+        }
+    }
+
+    /// All that an op may get from [`Self::for_operands`] with these, or in the exact mode beside them.
+    pub const fn and_lesser(self) -> &'static [Self] {
+        match self {
+            Self::NativeBodies => &[Self::NativeBodies],
+            Self::Warps => &[Self::Warps],
+            Self::TensorCores => &[Self::TensorCores, Self::Warps],
+            Self::Fast => &[Self::Fast, Self::TensorCores, Self::Warps],
+        }
+    }
 }
 
 /// The most ops that do the work of one.
@@ -38,6 +69,7 @@ pub type Launches = [Option<Settings>; MAX_LAUNCHES];
 /// Those for up to so many tokens.
 pub const fn launches(op: &Settings, tokens: u32, means: Means) -> Launches {
     match (*op, means) {
+        (op, Means::Fast) => fast_launches(&op, tokens),
         (Settings::Step(step), Means::Warps | Means::TensorCores) => [
             Some(Settings::Ready(Ready(step))),
             Some(Settings::Scan(Scan(step))),
@@ -50,15 +82,44 @@ pub const fn launches(op: &Settings, tokens: u32, means: Means) -> Launches {
             let sizes = Sizes::new(&map.layout, map.sides, tokens.saturating_mul(map.routes.get()));
             [Some(Settings::Linear(Linear { sizes, ..map })), None, None]
         }
+        (Settings::Merge(op), Means::Warps | Means::TensorCores) => {
+            [Some(Settings::MergeMany(MergeMany(op))), None, None]
+        }
         (op, _) => [Some(op), None, None],
     }
 }
 
-/// The floats of scratch that they need with any means.
+const fn fast_launches(op: &Settings, tokens: u32) -> Launches {
+    match *op {
+        Settings::Step(step) if fast_delta::takes(&step.layout) => [
+            Some(Settings::Chunk(Chunk(step))),
+            Some(Settings::Sweep(Sweep(step))),
+            Some(Settings::Norm(Norm(step))),
+        ],
+        Settings::Linear(map) if fast_linear::takes(&map) => {
+            [Some(Settings::Narrow(Narrow(map))), Some(Settings::Multiply(Multiply(map))), None]
+        }
+        Settings::Attention(op) if fast_attention::takes(&op.layout) => {
+            let attend = if op.attends { Some(Settings::Attend(Attend(op))) } else { None };
+            [Some(Settings::Vectors(Vectors(op))), attend, None]
+        }
+        Settings::Merge(op) if fast_attention::takes(&op.layout) => {
+            [Some(Settings::Gate(Gate(op))), None, None]
+        }
+        _ => launches(op, tokens, Means::TensorCores),
+    }
+}
+
+/// The floats of scratch that one of those ops needs. The first of any launches asks for all of them.
 pub const fn scratch_len(op: &Settings, tokens: u32) -> u64 {
     match op {
-        Settings::Step(step) => delta::scratch_len(&step.layout, tokens),
-        Settings::Linear(map) if linear::takes(map) => linear::scratch_len(map, tokens),
+        Settings::Ready(Ready(step)) => delta::scratch_len(&step.layout, tokens),
+        Settings::Round(Round(map)) => linear::scratch_len(map, tokens),
+        Settings::Chunk(Chunk(step)) => fast_delta::scratch_len(&step.layout, tokens),
+        Settings::Narrow(Narrow(map)) => fast_linear::scratch_len(map, tokens),
+        Settings::Vectors(Vectors(op)) if op.attends => {
+            fast_attention::scratch_len(&op.layout, tokens)
+        }
         _ => 0,
     }
 }

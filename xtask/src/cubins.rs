@@ -99,8 +99,9 @@ pub fn fill_folder(Args { sm, jetpack5_ptxas }: &Args) -> Result<PathBuf> {
     for (target, cuda) in TARGETS.into_iter().filter(|it| sm.contains(&it.0)) {
         let own = jetpack5_ptxas.clone().filter(|_| target <= NEWEST_OF_JETPACK_5);
         for ptxas in own.into_iter().chain([tools::ptxas(cuda)?]) {
-            for contents in modules::all() {
-                cubins.push(Cubin::new(contents.module, target, &ptxas)?);
+            let all = modules::all().map(|contents| contents.module);
+            for module in all.into_iter().filter(|it| first_choice(it, target).is_some()) {
+                cubins.push(Cubin::new(module, target, &ptxas)?);
             }
         }
     }

@@ -3,7 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use deltastep_ptx::Image;
 
-const FORBIDDEN: [(&str, &str); 12] = [
+/// Only the fast prefill may have these.
+const INEXACT: [(&str, &str); 8] = [
     (".approx", "an approximation differs from the CPU's result"),
     ("div.full", "an approximation differs from the CPU's result"),
     (".ftz", "the CPU keeps subnormal numbers"),
@@ -11,6 +12,10 @@ const FORBIDDEN: [(&str, &str); 12] = [
     ("sub.f32", "without .rn, ptxas may fuse it with a multiplication"),
     ("mul.f32", "without .rn, ptxas may fuse it with an addition"),
     ("mad.f32", "its rounding depends on the GPU"),
+    (".m16n8k16", "a tensor core adds floats in an order of its own"),
+];
+
+const FORBIDDEN: [(&str, &str); 5] = [
     ("trap", "a trap destroys the context that other libraries share"),
     (".local", "a register array landed in memory"),
     ("_RN", "a function was not inlined"),
@@ -18,7 +23,7 @@ const FORBIDDEN: [(&str, &str); 12] = [
     (".nc", "only memory that no launch writes may bypass coherence"),
 ];
 
-pub fn check(image: &Image, text: &str, max_bytes: usize) -> Result<()> {
+pub fn check(image: &Image, text: &str, max_bytes: usize, is_exact: bool) -> Result<()> {
     let (major, minor) = image.ptx_version;
     for directive in
         [format!(".version {major}.{minor}"), format!(".target sm_{}", image.architecture)]
@@ -30,7 +35,8 @@ pub fn check(image: &Image, text: &str, max_bytes: usize) -> Result<()> {
         "an image that starts early, and no other, must wait for the launch ahead"
     );
     for (number, line) in (1..).zip(text.lines()) {
-        if let Some((_, reason)) = FORBIDDEN.iter().find(|(word, _)| line.contains(word)) {
+        let mut words = FORBIDDEN.iter().chain(INEXACT.iter().filter(|_| is_exact));
+        if let Some((_, reason)) = words.find(|(word, _)| line.contains(word)) {
             bail!("line {number}, `{line}`: {reason}");
         }
     }
@@ -50,9 +56,9 @@ mod tests {
         let mut text = vec![0; image.code.text.len];
         assert!(image.code.text.unpack(&mut text));
         let text = str::from_utf8(&text).unwrap();
-        check(image, text, text.len()).unwrap();
+        check(image, text, text.len(), true).unwrap();
         for (good, bad) in [("mul.rn.f32", "mul.f32"), ("sqrt.rn.f32", "sqrt.approx.f32")] {
-            let error = check(image, &text.replacen(good, bad, 1), usize::MAX).unwrap_err();
+            let error = check(image, &text.replacen(good, bad, 1), usize::MAX, true).unwrap_err();
             assert!(error.to_string().contains(bad), "{error}");
         }
     }

@@ -7,7 +7,7 @@ use deltastep_gpu::op::MAX_WARPS;
 use deltastep_gpu::ops::{ENTRIES, Entry, Image};
 use deltastep_gpu::program::Program;
 use deltastep_gpu::simt::WARP;
-use deltastep_ptx::{DELTA_STEP, GRAD, Module, OPS, PREFILL, PROGRAM};
+use deltastep_ptx::{DELTA_STEP, FAST, GRAD, Module, OPS, PREFILL, PROGRAM};
 
 /// The step's general kernel, sized for the largest head, sits at its limit on registers.
 const MAX_GENERAL_SPILL_BYTES: u32 = 32;
@@ -37,6 +37,13 @@ pub struct Contents {
     pub max_reloaded_bytes: u32,
     /// Whether `ptxas` may unroll loops. Those of ops mostly take one turn, and copies fill the caches.
     pub may_unroll: bool,
+}
+
+impl Contents {
+    /// Whether its results have the same bits on every device.
+    pub fn is_exact(&self) -> bool {
+        self.module.number != FAST.number
+    }
 }
 
 /// An entry point.
@@ -93,14 +100,26 @@ pub fn all() -> [Contents; Module::COUNT] {
             max_reloaded_bytes: 256,
             may_unroll: false,
         },
+        Contents {
+            module: &FAST,
+            kernels: ops(Image::Fast).collect(),
+            max_image_bytes: 1_400_000,
+            max_reloaded_bytes: 0,
+            may_unroll: false,
+        },
     ]
 }
 
 /// An op has as many registers in its own entry point as in the program kernel. The sweep of rho's
-/// backward never runs there, and holds two tiles of state, so it gets twice as many.
+/// backward never runs there, and holds two tiles of state, so it gets twice as many. An op of a
+/// prefill has an SM to itself.
 fn kernel(entry: &Entry) -> Kernel {
     let (name, max_threads) = (text(entry.name), entry.warps * WARP);
-    let warps_per_sm = if entry.name == c"op_rho_sweep" { MAX_WARPS / 2 } else { MAX_WARPS };
+    let warps_per_sm = match entry.image {
+        Image::Prefill | Image::Fast if entry.warps >= MAX_WARPS / 2 => entry.warps,
+        _ if entry.name == c"op_rho_sweep" => MAX_WARPS / 2,
+        _ => MAX_WARPS,
+    };
     let max_spill_bytes =
         if LARGE_OPS.contains(&entry.name) { MAX_LARGE_OP_SPILL_BYTES } else { 0 };
     Kernel { name, max_threads, blocks_per_sm: warps_per_sm / entry.warps, max_spill_bytes }

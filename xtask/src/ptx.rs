@@ -58,7 +58,7 @@ fn build(filter: &str, take: impl Fn(&Path, &str) -> Result<()> + Sync) -> Resul
         let path = tools::root().join("gpu/ptx").join(name);
         let text = text::finish(&compile(contents, image)?, contents)?;
         take(&path, &text)
-            .and_then(|()| lint::check(image, &text, contents.max_image_bytes))
+            .and_then(|()| lint::check(image, &text, contents.max_image_bytes, contents.is_exact()))
             .and_then(|()| assemble::check(contents, image))
             .with_context(|| path.display().to_string())
     };

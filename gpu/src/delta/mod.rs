@@ -31,7 +31,8 @@
 //! gets several blocks: one reads all of S and gives the output, and its writers each read, update
 //! and store a share of S. They repeat a little work and exchange nothing.
 //!
-//! Many tokens of one sequence have a split of their own (`prefill`).
+//! Many tokens of one sequence have a split of their own (`prefill`), and a mode that gives up these bits
+//! for speed (`fast`).
 //!
 //! # Order of sums
 //!
@@ -41,6 +42,7 @@
 //! sums. The convolution starts from its bias and goes from the oldest input to the newest.
 
 mod convolve;
+pub(crate) mod fast;
 mod finish;
 mod gates;
 mod job;

@@ -10,6 +10,7 @@
 
 #[cfg(not(target_arch = "nvptx64"))]
 mod floats;
+pub mod quick;
 
 #[cfg(not(target_arch = "nvptx64"))]
 pub use floats::{Condition, Floats};

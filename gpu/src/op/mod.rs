@@ -28,6 +28,9 @@ pub const MAX_WARPS: u32 = 16;
 /// The most floats of shared memory for one op. With the program kernel's own, that fits a Xavier.
 pub const MAX_SHARED_LEN: u32 = 22 << 10;
 
+/// The same for an op of the fast prefill. That fits every GPU with the tensor cores for it.
+pub const MAX_FAST_SHARED_LEN: u32 = 24 << 10;
+
 /// An op. Each also has a `const fn shared_len(&self) -> u32`, the floats of shared memory that it
 /// needs.
 pub(crate) trait Op {

@@ -9,10 +9,10 @@
 
 #[cfg(not(target_arch = "nvptx64"))]
 use crate::math::Floats;
-use crate::math::sigmoid;
+use crate::math::{quick, sigmoid};
 #[cfg(target_arch = "nvptx64")]
 use crate::simt::F32;
-use crate::simt::Quad;
+use crate::simt::{Quad, each, routine};
 
 /// The constants in the formula.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +33,16 @@ impl Gating {
         gate: F32,
         up: F32,
     ) -> F32 {
+        self.with(gate, up, sigmoid)
+    }
+
+    #[inline(always)]
+    fn with<#[cfg(not(target_arch = "nvptx64"))] F32: Floats>(
+        &self,
+        gate: F32,
+        up: F32,
+        sigmoid: impl Fn(F32) -> F32,
+    ) -> F32 {
         let (gate, up) = (gate.min(self.limit), up.min(self.limit).max(-self.limit));
         let slope = (gate * self.cubic).mul_add(gate, self.linear);
         gate * sigmoid(gate * slope) * (up + self.up_shift)
@@ -45,5 +55,31 @@ impl Gating {
             gate.0[i] = self.of(gate.0[i], up.0[i]);
         }
         gate
+    }
+
+    /// The same, but a NaN where an input is not finite.
+    #[inline(always)]
+    pub(crate) fn apply_checked(&self, gate: Quad, up: Quad) -> Quad {
+        routine!(Quad::select(
+            gate.is_finite() & up.is_finite(),
+            self.apply(gate, up),
+            f32::NAN.into()
+        ))
+    }
+
+    /// Likewise for the fast prefill. SiLU without a limit hides nothing, and needs no check.
+    #[inline(always)]
+    pub(crate) fn apply_quickly(&self, gate: Quad, up: Quad) -> Quad {
+        routine!({
+            let sigmoid = quick::sigmoid;
+            if self.cubic == 0.0 && self.limit == f32::INFINITY {
+                return gate * each!(sigmoid(gate * self.linear)) * (up + self.up_shift);
+            }
+            let mut y = gate;
+            for i in 0..4 {
+                y.0[i] = self.with(gate.0[i], up.0[i], sigmoid);
+            }
+            Quad::select(gate.is_finite() & up.is_finite(), y, f32::NAN.into())
+        })
     }
 }

@@ -84,6 +84,19 @@ registry::ops! {
         Ready(crate::delta::prefill::Ready) = prefill_ready,
         Scan(crate::delta::prefill::Scan) = prefill_scan,
         Finish(crate::delta::prefill::Finish) = prefill_finish,
+        MergeMany(attention::MergeMany) = prefill_merge,
         Skip(sampling::Skip) = prefill_skip,
+    }
+
+    // Likewise, in the image of its fast mode.
+    fast {
+        Narrow(linear::fast::Narrow) = fast_narrow,
+        Multiply(linear::fast::Multiply) = fast_multiply,
+        Chunk(crate::delta::fast::Chunk) = fast_chunk,
+        Sweep(crate::delta::fast::Sweep) = fast_sweep,
+        Norm(crate::delta::fast::Norm) = fast_norm,
+        Vectors(attention::fast::Vectors) = fast_vectors,
+        Attend(attention::fast::Attend) = fast_attend,
+        Gate(attention::fast::Gate) = fast_gate,
     }
 }

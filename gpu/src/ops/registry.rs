@@ -18,6 +18,8 @@ pub enum Image {
     Backward,
     /// That of the ops which only a prefill runs.
     Prefill,
+    /// That of the ops which only its fast mode runs.
+    Fast,
 }
 
 /// An entry point of programs.
@@ -87,6 +89,7 @@ macro_rules! ops {
         forward { $($forward:ident($forward_op:ty) = $forward_entry:ident,)* }
         backward { $($backward:ident($backward_op:ty) = $backward_entry:ident,)* }
         prefill { $($prefill:ident($prefill_op:ty) = $prefill_entry:ident,)* }
+        fast { $($fast:ident($fast_op:ty) = $fast_entry:ident,)* }
     ) => {
         /// Which op, with its settings.
         #[derive(Clone, Copy, Debug)]
@@ -97,6 +100,7 @@ macro_rules! ops {
             $($forward($forward_op),)*
             $($backward($backward_op),)*
             $($prefill($prefill_op),)*
+            $($fast($fast_op),)*
         }
 
         enum Kind {
@@ -104,6 +108,7 @@ macro_rules! ops {
             $($forward,)*
             $($backward,)*
             $($prefill,)*
+            $($fast,)*
         }
 
         /// The ops' own entry points.
@@ -111,6 +116,7 @@ macro_rules! ops {
             $($crate::ops::registry::ops!(@entry $forward_entry $forward_op, Forward),)*
             $($crate::ops::registry::ops!(@entry $backward_entry $backward_op, Backward),)*
             $($crate::ops::registry::ops!(@entry $prefill_entry $prefill_op, Prefill),)*
+            $($crate::ops::registry::ops!(@entry $fast_entry $fast_op, Fast),)*
         ];
 
         impl Settings {
@@ -121,12 +127,14 @@ macro_rules! ops {
                     $($forward,)*
                     $($backward,)*
                     $($prefill,)*
+                    $($fast,)*
                 }
                 match self {
                     $(Self::$inner(_) => None,)*
                     $(Self::$forward(_) => Some(Place::$forward as usize),)*
                     $(Self::$backward(_) => Some(Place::$backward as usize),)*
                     $(Self::$prefill(_) => Some(Place::$prefill as usize),)*
+                    $(Self::$fast(_) => Some(Place::$fast as usize),)*
                 }
             }
 
@@ -138,6 +146,7 @@ macro_rules! ops {
                     $(Self::$forward(op) => op.shared_len(),)*
                     $(Self::$backward(op) => op.shared_len(),)*
                     $(Self::$prefill(op) => op.shared_len(),)*
+                    $(Self::$fast(op) => op.shared_len(),)*
                 }
             }
 
@@ -152,6 +161,7 @@ macro_rules! ops {
                     $(Self::$forward(op) => of(op, sequences, tokens),)*
                     $(Self::$backward(op) => of(op, sequences, tokens),)*
                     $(Self::$prefill(op) => of(op, sequences, tokens),)*
+                    $(Self::$fast(op) => of(op, sequences, tokens),)*
                 }
             }
 
@@ -163,6 +173,7 @@ macro_rules! ops {
                     $(Self::$forward(_) => Kind::$forward as u32,)*
                     $(Self::$backward(_) => Kind::$backward as u32,)*
                     $(Self::$prefill(_) => Kind::$prefill as u32,)*
+                    $(Self::$fast(_) => Kind::$fast as u32,)*
                 }
             }
 
@@ -173,9 +184,9 @@ macro_rules! ops {
                     $(Self::$inner(op) => $crate::simt::perform(op, cx),)*
                     $(Self::$forward(op) => $crate::simt::perform(op, cx),)*
                     $(Self::$prefill(op) => $crate::simt::perform(op, cx),)*
+                    $(Self::$fast(op) if $crate::simt::PREFILLS_ON_TILES => $crate::simt::perform(op, cx),)*
                     $(#[cfg(feature = "grad")]
                     Self::$backward(op) => $crate::simt::perform(op, cx),)*
-                    #[cfg(not(feature = "grad"))]
                     _ => {}
                 }
             }
@@ -203,6 +214,7 @@ macro_rules! ops {
                 match &params.settings {
                     $(Settings::$forward(op) => params.run(block, op, op.shared_len()),)*
                     $(Settings::$prefill(op) => params.run(block, op, op.shared_len()),)*
+                    $(Settings::$fast(op) if $crate::simt::PREFILLS_ON_TILES => params.run(block, op, op.shared_len()),)*
                     $(#[cfg(feature = "grad")]
                     Settings::$backward(op) => params.run(block, op, op.shared_len()),)*
                     _ => {}
@@ -213,6 +225,7 @@ macro_rules! ops {
         $($crate::ops::registry::ops!(@entry_point "ops" $forward_entry $forward);)*
         $($crate::ops::registry::ops!(@entry_point "grad" $backward_entry $backward);)*
         $($crate::ops::registry::ops!(@entry_point "prefill" $prefill_entry $prefill);)*
+        $($crate::ops::registry::ops!(@entry_point "fast" $fast_entry $fast);)*
     };
     (@run $variant:ident, $block:expr, $ticket:expr) => {
         if $ticket.kind() == Kind::$variant as u32 {

@@ -1,6 +1,6 @@
 //! Values with one element for each lane of a warp.
 
-use core::ops::{Add, BitAnd, BitAndAssign, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
+use core::ops::{Add, BitAnd, BitAndAssign, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 use super::target::{self, WIDTH};
 use super::{WARP, routine};
@@ -148,7 +148,44 @@ impl F32 {
     }
 }
 
+/// The GPU's approximations, to about two last bits. They differ between devices, and so are for the fast
+/// prefill alone.
+impl F32 {
+    /// The larger of the two, in one instruction. It passes no NaN on.
+    #[inline(always)]
+    pub fn quick_max(self, other: Self) -> Self {
+        self.zip(other, f32::max)
+    }
+
+    #[inline(always)]
+    pub fn quick_exp2(self) -> Self {
+        routine!(self.map(target::exp2))
+    }
+
+    /// Near 1, its error is that of a number near 1.
+    #[inline(always)]
+    pub fn quick_log2(self) -> Self {
+        routine!(self.map(target::log2))
+    }
+
+    #[inline(always)]
+    pub fn quick_inverse(self) -> Self {
+        routine!(self.map(target::inverse))
+    }
+
+    #[inline(always)]
+    pub fn quick_inverse_root(self) -> Self {
+        routine!(self.map(target::inverse_root))
+    }
+}
+
 impl U32 {
+    /// For a check of bounds. On the GPU, which makes none, it is the lane's own.
+    #[inline(always)]
+    pub(super) fn largest(self) -> u32 {
+        self.0.into_iter().fold(0, u32::max)
+    }
+
     /// The nearest float, with the bits read as a signed number.
     #[inline(always)]
     pub fn signed_to_f32(self) -> F32 {
@@ -168,7 +205,17 @@ impl U32 {
     /// lie 16 further on. Its sums are those of columns 2t and 2t + 1: in row g, and then in row g + 8.
     #[inline(always)]
     pub fn add_tile_products(sums: [Self; 4], rows: [Self; 4], columns: [Self; 2]) -> [Self; 4] {
-        routine!(target::add_tile_products(sums, rows, columns))
+        routine!(target::add_tile_products(sums, rows, columns, false))
+    }
+
+    /// The same for signed rows and unsigned columns.
+    #[inline(always)]
+    pub fn add_signed_tile_products(
+        sums: [Self; 4],
+        rows: [Self; 4],
+        columns: [Self; 2],
+    ) -> [Self; 4] {
+        routine!(target::add_tile_products(sums, rows, columns, true))
     }
 
     /// Shifts right, and keeps the sign.
@@ -260,6 +307,15 @@ impl BitOr for Mask {
     #[inline(always)]
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+impl Not for Mask {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        Self(self.0 ^ u32::MAX)
     }
 }
 

@@ -17,7 +17,9 @@ mod memory;
 #[cfg(target_arch = "nvptx64")]
 mod nvptx;
 mod quad;
+mod scatter;
 mod tensor;
+mod tiles;
 mod words;
 
 #[cfg(not(target_arch = "nvptx64"))]
@@ -36,12 +38,16 @@ pub(crate) use lanes::{F32, Mask, U32, lane, sqrt};
 pub use memory::Span;
 pub(crate) use memory::{FloatView, Shared, Table};
 pub(crate) use quad::{Quad, each};
+pub(crate) use scatter::{NOWHERE, Patch, Spot};
 pub(crate) use target::{
-    Block, COPIES_IN_BACKGROUND, LOADS_MAY_RACE, MULTIPLIES_TILES, STARTS_EARLY, entry_point,
-    perform, routine, specialised,
+    Block, COPIES_IN_BACKGROUND, Kept, LOADS_MAY_RACE, PREFILLS_ON_TILES, STARTS_EARLY,
+    entry_point, perform, routine, specialised,
 };
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};
+pub(crate) use tiles::{
+    Sheet, Side, Sums, TILE, TILE_LEN, Tile, await_fetches, own_column, own_row,
+};
 pub(crate) use words::with_known;
 
 /// Lanes in a warp.
@@ -63,6 +69,12 @@ pub(crate) const MAX_SUMMED_BYTES: u32 = 8 << 10;
 #[inline(always)]
 pub(crate) fn passes(len: u32) -> impl Iterator<Item = u32> {
     (0..len.div_ceil(PASS)).map(|pass| pass * PASS)
+}
+
+/// `0..count`, for a loop that is too long to be worth unrolling.
+#[inline(always)]
+pub(crate) fn rolled(count: u32) -> core::ops::Range<u32> {
+    0..target::opaque(count)
 }
 
 /// The first `count` lanes, for a loop in which each works by itself on plain values. It may use

@@ -20,6 +20,12 @@ impl Quad {
     }
 
     #[inline(always)]
+    pub fn to_bits(self) -> [U32; 4] {
+        let [a, b, c, d] = self.0;
+        [a.to_bits(), b.to_bits(), c.to_bits(), d.to_bits()]
+    }
+
+    #[inline(always)]
     pub fn select(mask: Mask, mut then: Self, otherwise: Self) -> Self {
         for i in 0..4 {
             then.0[i] = mask.select(then.0[i], otherwise.0[i]);

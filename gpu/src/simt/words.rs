@@ -8,8 +8,7 @@ impl Span<u8> {
     #[inline(always)]
     pub(crate) fn stream<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
         routine!({
-            let farthest = offset.0.into_iter().fold(0, u32::max);
-            self.part(u64::from(start) + u64::from(farthest), 4 * N as u32);
+            self.part(u64::from(start) + u64::from(offset.largest()), 4 * N as u32);
             // SAFETY: the words are inside the view.
             unsafe { target::stream_words(self.address() + u64::from(start), offset) }
         })
@@ -27,7 +26,7 @@ impl Span<u8> {
     ) {
         *words = routine!({
             let ends = active.select_bits(offset + (start + 4 * N as u32), 0);
-            self.part(0u32, ends.0.into_iter().fold(0, u32::max));
+            self.part(0u32, ends.largest());
             // SAFETY: the words of the lanes that take part are inside the view.
             unsafe { target::stream_some(self.address(), start, offset, active, *words) }
         });
@@ -55,7 +54,7 @@ impl Span<f32> {
     #[inline(always)]
     pub(crate) fn words<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
         routine!({
-            self.part(start + offset.0.into_iter().fold(0, u32::max), N as u32);
+            self.part(start + offset.largest(), N as u32);
             // SAFETY: the words are inside the view.
             unsafe { target::cached_words(self.address() + 4 * u64::from(start), offset * 4) }
         })
@@ -114,7 +113,7 @@ impl Shared {
     #[inline(always)]
     pub fn words<const N: usize>(self, start: u32, offset: U32) -> [U32; N] {
         routine!({
-            self.part(start + offset.0.into_iter().fold(0, u32::max), N as u32);
+            self.part(start + offset.largest(), N as u32);
             // SAFETY: the words are inside the view.
             unsafe { target::shared_words(self.after(start).address, offset * 4) }
         })

@@ -4,8 +4,8 @@ use core::ffi::CStr;
 
 use deltastep_gpu::delta::MAX_BATCH;
 use deltastep_gpu::native::NativeKernel;
-use deltastep_gpu::op::{Batch, MAX_SHARED_LEN};
-use deltastep_gpu::ops::Entry;
+use deltastep_gpu::op::{Batch, MAX_FAST_SHARED_LEN, MAX_SHARED_LEN};
+use deltastep_gpu::ops::{Entry, Image};
 use deltastep_gpu::program;
 use deltastep_gpu::report::Report;
 use deltastep_gpu::simt::Kernel;
@@ -67,14 +67,19 @@ impl EntryPoint {
             #[cfg(feature = "cuda")]
             module: match entry.image {
                 #[cfg(feature = "grad")]
-                deltastep_gpu::ops::Image::Backward => &deltastep_ptx::GRAD,
-                deltastep_gpu::ops::Image::Prefill => &deltastep_ptx::PREFILL,
+                Image::Backward => &deltastep_ptx::GRAD,
+                Image::Prefill => &deltastep_ptx::PREFILL,
+                Image::Fast => &deltastep_ptx::FAST,
                 _ => &deltastep_ptx::OPS,
             },
             name: entry.name,
             warps: entry.warps,
             shared_bytes: 4 * shared_len,
-            max_shared_bytes: 4 * MAX_SHARED_LEN,
+            max_shared_bytes: 4 * if entry.image == Image::Fast {
+                MAX_FAST_SHARED_LEN
+            } else {
+                MAX_SHARED_LEN
+            },
         }
     }
 }

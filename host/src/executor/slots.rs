@@ -115,10 +115,7 @@ impl Executor<'_> {
     pub fn retract_failure(&mut self, slot: usize) -> Result<(), Error> {
         self.flight.forget_failures();
         let ledger = self.ledger(slot)?;
-        let failures = ledger.failures().saturating_sub(1);
-        let [progress, anchor, _, note] =
-            Ledger::at(ledger.steps() + failures, ledger.bank()).words();
-        self.write_ledger(slot, Ledger::from_words([progress, anchor, failures, note]))
+        self.write_ledger(slot, ledger.without_last_failure())
     }
 
     /// After a step that did not have all its launches: ends each attempt that it has failed. It may

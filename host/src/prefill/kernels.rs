@@ -14,9 +14,6 @@ use crate::{Capacity, Error};
 /// Images from this architecture on use tensor cores.
 const TENSOR_CORES: u32 = 80;
 
-/// Those of the fast mode, which a device with tensor cores has.
-const FAST: Means = Means::TensorCores;
-
 /// The memory that the pieces of some ops need, on any device.
 #[derive(Clone, Copy)]
 pub(crate) struct PieceNeeds {
@@ -32,7 +29,9 @@ impl PieceNeeds {
     pub const fn with(mut self, op: &Settings, capacity: &Capacity) -> Self {
         let mut untried: &[Means] = match capacity.prefill_mode {
             PrefillMode::Exact => &[Means::NativeBodies, Means::Warps, Means::TensorCores],
-            PrefillMode::Fast => &[Means::NativeBodies, Means::Warps, Means::TensorCores, FAST],
+            PrefillMode::Fast => {
+                &[Means::NativeBodies, Means::Warps, Means::TensorCores, Means::Fast]
+            }
         };
         let tokens = capacity.prefill as u32;
         while tokens > 0
@@ -44,11 +43,12 @@ impl PieceNeeds {
                 let plain_bytes = workspace_bytes(4 * op.shared_len(), 0) as u64;
                 let native_bytes = native::workspace_bytes(op, tokens) as u64;
                 self.workspace_bytes = max(self.workspace_bytes, max(plain_bytes, native_bytes));
+                self.scratch_bytes = max(self.scratch_bytes, 4 * scratch_len(op, tokens));
                 left = rest;
             }
             untried = others;
         }
-        Self { scratch_bytes: max(self.scratch_bytes, 4 * scratch_len(op, tokens)), ..self }
+        self
     }
 }
 
@@ -73,9 +73,9 @@ impl<const N: usize> PieceKernels<N> {
         let (means, capacity) = (means(executor)?, &executor.plan.capacity);
         let mode =
             if means == Means::TensorCores { capacity.prefill_mode } else { PrefillMode::Exact };
-        let (fast, max_tokens) =
-            ((mode == PrefillMode::Fast).then_some(FAST), capacity.prefill as u32);
-        let all = [means].into_iter().chain(fast).flat_map(|means| {
+        let (best, max_tokens) =
+            (if mode == PrefillMode::Fast { Means::Fast } else { means }, capacity.prefill as u32);
+        let all = best.and_lesser().iter().flat_map(|&means| {
             ops.clone().flat_map(move |op| launches(&op, max_tokens, means)).flatten()
         });
         Ok(Self { solo: SoloKernels::load(executor, all)?, means, mode, max_tokens, scratch })
@@ -106,14 +106,15 @@ impl<const N: usize> PieceKernels<N> {
     ) -> Result<u32, Error> {
         let scratch =
             Tensor { bytes: self.scratch.span(launcher.addresses.memory), ..Tensor::EMPTY };
-        let means = if mode == PrefillMode::Fast { FAST } else { self.means };
+        let means = if mode == PrefillMode::Fast { Means::Fast } else { self.means };
         let (mut ops, mut blocks) = (ops.peekable(), 0);
         while let Some((op, mut operands)) = ops.next() {
-            if scratch_len(&op, 1) > 0 {
-                operands[SCRATCH as usize] = scratch;
-            }
+            let means = means.for_operands(&op, &operands);
             let mut own = launches(&op, self.max_tokens, means).into_iter().flatten().peekable();
             while let Some(settings) = own.next() {
+                if scratch_len(&settings, 1) > 0 {
+                    operands[SCRATCH as usize] = scratch;
+                }
                 launcher.batch.commits = own.peek().is_none() && ops.peek().is_none();
                 // SAFETY: the caller's contract.
                 blocks = unsafe { self.solo.launch(launcher, settings, operands)? };

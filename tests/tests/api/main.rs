@@ -14,6 +14,7 @@ mod enqueue;
 #[allow(unsafe_code)]
 mod enqueue_prefill;
 mod errors;
+mod fast;
 #[allow(unsafe_code)]
 mod graphs;
 mod known_values;

@@ -1,15 +1,12 @@
-//! A step's prefill has the bits of stepping, and its fast mode falls back on that.
+//! A step's prefill has the bits of stepping.
 
-use deltastep::{Capacity, Device, Dtype, Prefill, PrefillMode};
+use deltastep::{Capacity, Device, Dtype, Prefill};
 use deltastep_reference::Rng;
 use deltastep_reference::delta::Config;
 use deltastep_tests::shapes::{self, EACH_KERNEL, pick};
-use deltastep_tests::{
-    DTYPES, Input, Layer, Rig, Snapshot, Token, Values, assert_near, assert_same_bits, test_on,
-};
+use deltastep_tests::{DTYPES, Layer, Rig, Snapshot, Token, Values, assert_same_bits, test_on};
 
 test_on!([cpu, mapped, gpu, older_images]: for_any_shape_and_types, at_any_length_and_split);
-test_on!([plain, mapped, gpu]: a_fast_piece_that_overflows_is_redone_and_the_next_is_fast);
 
 /// Takes `tokens` seeded tokens from a seeded state, in calls of at most `limit`.
 fn assert_as_stepping(
@@ -62,24 +59,4 @@ fn at_any_length_and_split(device: &Device) {
             assert_as_stepping(device, config, [tokens, 64, limit], rng);
         }
     }
-}
-
-fn a_fast_piece_that_overflows_is_redone_and_the_next_is_fast(device: &Device) {
-    let (config, rng) = (Config::kda(2, 128).without_convolution(), &mut Rng::new(704));
-    let layer = Layer::seeded(config, rng);
-    // The token after the large one forgets it, or the state would overflow in later pieces too.
-    let all = layer.token(24, rng).with_row(Input::V, 10, |v| v.fill(1e6));
-    let all = all.with_row(Input::G, 11, |g| g.fill(1e4));
-    let mut stepped = layer.on_cpu(1);
-    let expected: Vec<_> =
-        (0..24).flat_map(|row| stepped.advance(&[0], &all.select(&[row]))).collect();
-
-    let capacity = Capacity::ONE.with_prefill(8).with_prefill_mode(PrefillMode::Fast);
-    let mut rig = Rig::new(&layer, device, capacity).unwrap();
-    let (mut prefill, mut output) =
-        (Prefill::new(24), Values::poisoned(expected.len(), Dtype::F32));
-    rig.prefill(0, &mut prefill, &all.inputs(), &mut output).unwrap();
-    assert_eq!((prefill.taken(), prefill.redone(), rig.record(0)), (24, 8, (3, 0, false)));
-    assert_near(&output.widened(), &expected, "the output");
-    assert_near(&rig.snapshot(0).state, &stepped.snapshot(0).state, "the state");
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod families;
+mod fast;
 mod fuzz;
 mod image;
 mod language;

@@ -134,7 +134,12 @@ fn a_prompt_fits_the_stack_that_the_manual_names() {
     for (fixture, (bodies, device)) in
         FIXTURES.iter().flat_map(|it| Device::each_cpu().map(move |cpu| (it, cpu)))
     {
-        let (bytes, memory) = (fixture.packed(Some(4)), &mut Vec::new());
+        // At 4 bits the plain bodies imitate tensor cores, which they do only for tests. MLX has no other bits.
+        let bits = if bodies == "plain" { 5 } else { 4 };
+        if bits == 5 && fixture.name == "mlx" {
+            continue;
+        }
+        let (bytes, memory) = (fixture.packed(Some(bits)), &mut Vec::new());
         let mut model =
             start(&device, memory, &Image::open(&bytes[..]).unwrap(), options(4)).unwrap();
         let read = || {

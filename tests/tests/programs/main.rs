@@ -31,6 +31,7 @@ mod commit;
 mod digest;
 #[allow(unsafe_code)]
 mod enqueue;
+mod fast;
 mod faults;
 mod launches;
 mod memory;

@@ -65,6 +65,8 @@ fn a_quantised_map_of_any_shape_has_the_bits_of_stepping(device: &Device) {
         let [outputs, inputs, tokens] = [[400, 300, 20], [40, 2600, 20], [90, 600, 150]]
             [number % 3]
             .map(|max| 1 + rng.below(max));
+        // Only outputs in whole fours take the tensor cores.
+        let outputs = outputs.next_multiple_of(pick(&[4, 4, 4, 4, 1], rng));
         let shape = MapShape {
             has_bias: rng.below(2) == 0,
             norm_shift: pick(&[None, Some(false), Some(true)], rng),

@@ -10,10 +10,12 @@
 //!
 //! The state is read once and written once, and no warp waits for another.
 
+mod channels;
 mod ready;
 mod scan;
 mod scratch;
 
+pub(super) use channels::Channels;
 pub use ready::Ready;
 pub use scan::Scan;
 pub use scratch::scratch_len;
@@ -24,19 +26,24 @@ use crate::op::{Context, MAX_WARPS, Op};
 use crate::simt::{Mask, Span};
 use scratch::Vectors;
 
-const G: u32 = 3;
-const BETA: u32 = 4;
-const Z: u32 = 5;
-const OUTPUT: u32 = 6;
-const WEIGHTS: u32 = 7;
+pub(super) const G: u32 = 3;
+pub(super) const BETA: u32 = 4;
+pub(super) const Z: u32 = 5;
+pub(super) const OUTPUT: u32 = 6;
+pub(super) const WEIGHTS: u32 = 7;
 const STATE: u32 = 8;
 
 /// The committed bank, and the spare one.
 #[inline(always)]
-fn banks(step: &Step, cx: &Context) -> [Span<f32>; 2] {
+pub(super) fn banks(step: &Step, cx: &Context) -> [Span<f32>; 2] {
     let (committed, stride) = (cx.committed_bank(0), u64::from(cx.operand(STATE).row_stride));
     let bank = |bank| cx.flat(STATE).part(u64::from(bank) * stride, step.layout.bank_len());
     [bank(committed), bank(committed ^ 1)]
+}
+
+#[inline(always)]
+pub(super) fn head_weights(step: &Step, cx: &Context, head: u32) -> Span<f32> {
+    cx.flat(WEIGHTS).part(step.layout.head_weights(head), step.layout.head_weights_len())
 }
 
 /// The op that writes the outputs.

@@ -3,12 +3,12 @@
 use core::ops::Range;
 
 use super::scratch::Vectors;
-use super::{BETA, G, WEIGHTS, Z, banks};
+use super::{BETA, Channels, G, WEIGHTS, Z, head_weights};
 use crate::delta::convolve::{ByAge, store_normalised};
-use crate::delta::{Decay, Gate, MAX_TAPS, Step, Strip};
+use crate::delta::{Decay, Gate, MAX_TAPS, Step};
 use crate::math::silu;
 use crate::op::{Context, MAX_WARPS, Op};
-use crate::simt::{Elements, Loading, Mask, PASS, Quad, Span, each, passes};
+use crate::simt::{Loading, Mask, PASS, Quad, each, passes};
 
 /// Tokens in a task. Its weights and the start of its window are loaded once for so many.
 const RUN: u32 = 8;
@@ -69,27 +69,7 @@ impl Op for Ready {
     }
 }
 
-/// Those of q (`part` 0), k (1) or v (2) in one head.
-#[derive(Clone, Copy)]
-struct Channels<'c> {
-    step: &'c Step,
-    cx: &'c Context<'c>,
-    part: u32,
-    head: u32,
-    strip: Strip,
-    /// In the committed bank, and in the spare one.
-    windows: [Span<f32>; 2],
-}
-
-impl<'c> Channels<'c> {
-    #[inline(always)]
-    fn new(step: &'c Step, cx: &'c Context, part: u32, head: u32) -> Self {
-        let (strip, [committed, spare]) = (step.layout.strip(part, head), banks(step, cx));
-        let len = (step.layout.taps - 1) * strip.width;
-        let windows = [committed.part(strip.window, len), spare.part(strip.window, len)];
-        Self { step, cx, part, head, strip, windows }
-    }
-
+impl Channels<'_> {
     /// The last run also leaves the window.
     #[inline(always)]
     fn convolve(&self, run: Range<u32>) -> Mask {
@@ -139,36 +119,6 @@ impl<'c> Channels<'c> {
         vector.pass(start).store(y);
         Mask::splat(true)
     }
-
-    /// That of `age` tokens before `token`, which may lie in the window.
-    #[inline(always)]
-    fn input_before(&self, token: u32, age: u32, start: u32) -> Quad {
-        match token.checked_sub(age) {
-            Some(earlier) => self.input(earlier, start).load().widen(),
-            None => self.plane(self.windows[0], age - token - 1, start).load(),
-        }
-    }
-
-    #[inline(always)]
-    fn input(&self, token: u32, start: u32) -> Elements {
-        let (first, len) = (self.head * self.strip.len, self.strip.len);
-        let row = match self.part {
-            0 => self.cx.row(0, token, first, len),
-            1 => self.cx.row(1, token, first, len),
-            _ => self.cx.row(2, token, first, len),
-        };
-        row.pass(start)
-    }
-
-    #[inline(always)]
-    fn plane(&self, planes: Span<f32>, index: u32, start: u32) -> Span<f32> {
-        planes.part(index * self.strip.width, self.strip.width).pass(start)
-    }
-}
-
-#[inline(always)]
-fn head_weights(step: &Step, cx: &Context, head: u32) -> Span<f32> {
-    cx.flat(WEIGHTS).part(step.layout.head_weights(head), step.layout.head_weights_len())
 }
 
 /// a.

@@ -8,14 +8,14 @@ use super::entries::quad_at;
 use super::job::Place;
 use super::layout::{SPLIT, STRIP, TEAM};
 use crate::math::{exp_of_negative, sigmoid};
-use crate::op::{Context, Count, Op};
+use crate::op::{Context, Count, MAX_WARPS, Op};
 use crate::ops::rows::largest;
-use crate::simt::{F32, Loading, Mask, PASS, Quad, each, lane};
+use crate::simt::{F32, Loading, Mask, PASS, Quad, each, lane, perform};
 
-const SUMS: u32 = 1;
+pub(super) const SUMS: u32 = 1;
 const PEAKS: u32 = 2;
-const GATE: u32 = 3;
-const OUTPUT: u32 = 4;
+pub(super) const GATE: u32 = 3;
+pub(super) const OUTPUT: u32 = 4;
 
 /// Classes whose sums a warp loads at once: all of a context of 2,048.
 const BATCH: u32 = 16;
@@ -24,9 +24,9 @@ const BATCH: u32 = 16;
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Merge {
-    layout: Layout,
+    pub(crate) layout: Layout,
     passes: Count,
-    gate_step: u32,
+    pub(super) gate_step: u32,
 }
 
 /// One head of one token.
@@ -130,6 +130,30 @@ impl Merge {
             }
         }
         total
+    }
+}
+
+/// The merge in large blocks, for many tokens. Under a limit on SMs, each has only one block.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct MergeMany(pub Merge);
+
+impl MergeMany {
+    pub(crate) const fn shared_len(&self) -> u32 {
+        0
+    }
+}
+
+impl Op for MergeMany {
+    const WARPS: u32 = MAX_WARPS;
+
+    fn blocks(&self, sequences: u32, tokens: u32) -> u32 {
+        self.0.tasks(sequences * tokens).div_ceil(Self::WARPS)
+    }
+
+    #[inline(always)]
+    fn run(&self, cx: &Context) {
+        perform(&self.0, cx);
     }
 }
 

@@ -24,6 +24,8 @@
 //! With one token and one band, one task alone needs the new entry, and appends it. Otherwise an op
 //! ahead of this one appends them all.
 //!
+//! Many tokens of one sequence may also give up these bits for speed (`fast`).
+//!
 //! # Order of sums
 //!
 //! - A score: eight number i of the key goes to sum i mod 16. Each adds its products in rising order,
@@ -36,6 +38,7 @@
 //!   balanced tree joins those.
 
 mod entries;
+pub(crate) mod fast;
 mod job;
 mod layout;
 mod merge;
@@ -49,7 +52,7 @@ mod splits;
 mod values;
 
 pub use layout::Layout;
-pub use merge::Merge;
+pub use merge::{Merge, MergeMany};
 pub use rope::{MAX_POSITIONS, Rope};
 
 use crate::op::{Context, MAX_WARPS, Op, Wait};

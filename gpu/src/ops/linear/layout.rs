@@ -26,6 +26,9 @@ pub const GROUP_BYTES: u32 = 4 * TILE_ROWS;
 /// Lanes that take a chunk.
 pub(super) const LANES: u32 = TILE_ROWS / 2;
 
+/// Words in a plane.
+pub(super) const PLANE_LEN: u32 = 4 * LANES;
+
 /// The sizes and format of a matrix.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -29,7 +29,7 @@
 //! What does not fit in shared memory is cut up: the segments into panels, and the tiles into rounds.
 //!
 //! Decoding takes shorter ways through the same source (`tuned`). Many tokens of one sequence have a
-//! split of their own (`prefill`).
+//! split of their own (`prefill`), and a mode that gives up these bits for speed (`fast`).
 //!
 //! # Order of sums
 //!
@@ -38,6 +38,7 @@
 //! zero, and a balanced tree joins the four, neighbours first. Any second terms are summed in the same
 //! way, and added to that. The segments' sums are added to zero in rising order.
 
+pub(crate) mod fast;
 mod inputs;
 mod job;
 mod lanes;
@@ -45,6 +46,7 @@ mod layout;
 #[cfg(not(target_arch = "nvptx64"))]
 pub(crate) mod native;
 mod outputs;
+pub(crate) mod patches;
 mod pieces;
 pub(crate) mod prefill;
 mod products;

@@ -12,7 +12,7 @@ use crate::simt::{F32, U32, WARP, lane, routine};
 const BATCH: u32 = 8;
 
 /// Adding this changes no number, and not the sign of a zero.
-pub(super) const MINUS_ZERO: u32 = (-0.0f32).to_bits();
+const MINUS_ZERO: u32 = (-0.0f32).to_bits();
 
 /// Up to 32 neighbouring outputs of one route in a round.
 struct Outputs<'o> {

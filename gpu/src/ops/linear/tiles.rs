@@ -4,6 +4,7 @@
 //! limb, and lane 4g + t gets the sums of pair t with rows g and g + 8.
 
 use super::lanes::add_terms;
+use super::layout::PLANE_LEN;
 use super::tiling::{INTEGERS_LEN, LIMB_LEN, NOTES, QUARTERS, pass_len, segment_passes};
 use super::weights::Weights;
 use crate::simt::{Dtype, F32, Shared, U32, lane};
@@ -124,11 +125,21 @@ fn column(bits: u32, x: Shared, start: u32, offset: U32) -> [U32; 2] {
 
 /// A lane's two fours of each of its rows in a chunk, as bytes.
 #[inline(always)]
-pub(super) fn rows(words: &[U32], bits: u32, chunk: u32) -> [U32; 4] {
+fn rows(words: &[U32], bits: u32, chunk: u32) -> [U32; 4] {
     let words = &words[(chunk * bits / 2) as usize..];
     if bits == 4 {
         [words[0] & NIBBLES, words[1] & NIBBLES, words[0] >> 4 & NIBBLES, words[1] >> 4 & NIBBLES]
     } else {
         [words[0], words[2], words[1], words[3]]
     }
+}
+
+/// The same for a chunk that lies in shared memory as it is stored.
+#[inline(always)]
+pub(super) fn rows_in(chunk: Shared, bits: u32) -> [U32; 4] {
+    let mut words = [U32::splat(0); 4];
+    for plane in 0..bits / 2 {
+        [words[plane as usize]] = chunk.words(plane * PLANE_LEN, lane());
+    }
+    rows(&words, bits, 0)
 }

@@ -34,7 +34,7 @@ fn clipped(run: Elements, start: u32, len: u32) -> Elements {
 
 /// The largest element of a pass, which holds no NaN.
 #[inline(always)]
-pub(super) fn largest(pass: Quad) -> f32 {
+pub(crate) fn largest(pass: Quad) -> f32 {
     let [a, b, c, d] = pass.0;
     largest_among(a.max(b).max(c.max(d)), WARP).uniform()
 }

@@ -93,14 +93,20 @@ pub(in crate::simt) fn add_products(mut sum: U32, unsigned: U32, signed: U32) ->
 }
 
 #[inline(always)]
-pub(in crate::simt) fn add_tile_products(mut c: [U32; 4], a: [U32; 4], b: [U32; 2]) -> [U32; 4] {
+pub(in crate::simt) fn add_tile_products(
+    mut c: [U32; 4],
+    a: [U32; 4],
+    b: [U32; 2],
+    a_is_signed: bool,
+) -> [U32; 4] {
     // Each lane meets the words of the four lanes that share its row, and of those with its columns.
     for word in 0..8 {
         let (half, holder) = (word / 4, word % 4);
         for (i, sum) in c.iter_mut().enumerate() {
             let row = Lanes(from_fn(|lane| a[2 * half + i / 2].0[lane / 4 * 4 + holder]));
             let column = Lanes(from_fn(|lane| b[half].0[(lane % 4 * 2 + i % 2) * 4 + holder]));
-            *sum = sum.add_products(row, column);
+            let (unsigned, signed) = if a_is_signed { (column, row) } else { (row, column) };
+            *sum = sum.add_products(unsigned, signed);
         }
     }
     c

@@ -25,7 +25,7 @@ pub(in crate::simt) fn check_bounds(start: u64, len: u64, limit: u64) {
 }
 
 #[inline(always)]
-fn pointer<T>(address: u64) -> *mut T {
+pub(super) fn pointer<T>(address: u64) -> *mut T {
     assert!(address.is_multiple_of(size_of::<T>() as u64), "a kernel made a misaligned access");
     with_exposed_provenance_mut(address as usize)
 }

@@ -6,6 +6,7 @@ mod bare;
 mod float_mode;
 mod memory;
 mod order;
+mod tiles;
 mod vectorise;
 
 use core::cell::Cell;
@@ -14,6 +15,8 @@ use core::sync::atomic::{AtomicU32, Ordering};
 
 pub(super) use arithmetic::*;
 pub(super) use memory::*;
+pub(crate) use tiles::Kept;
+pub(super) use tiles::*;
 
 use super::{Crew, Kernel, Shared, Span, Table, WARP};
 pub use atomic::BLOCKS_MAY_OVERLAP;
@@ -29,7 +32,10 @@ pub(crate) const STARTS_EARLY: bool = true;
 pub(crate) const COPIES_IN_BACKGROUND: bool = true;
 
 /// Small processors would be slow to imitate tensor cores.
-pub(crate) const MULTIPLIES_TILES: bool = cfg!(target_pointer_width = "64");
+const MULTIPLIES_TILES: bool = cfg!(target_pointer_width = "64");
+
+/// Imitating a prefill on those is of use to tests alone. It is slow to compile, and takes much stack.
+pub(crate) const PREFILLS_ON_TILES: bool = cfg!(feature = "emulation");
 
 /// In Rust a data race is undefined, even if its value is thrown away.
 pub(crate) const LOADS_MAY_RACE: bool = false;

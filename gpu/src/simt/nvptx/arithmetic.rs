@@ -3,7 +3,8 @@
 use core::arch::asm;
 
 use super::{
-    ALL_LANES, Four, multiply_bytes, shuffle, shuffle_xor, this_lane, vote_all, vote_ballot,
+    ALL_LANES, Four, multiply_bytes, multiply_signed_rows, shuffle, shuffle_xor, this_lane,
+    vote_all, vote_ballot,
 };
 use crate::simt::lanes::{Lanes, U32};
 use crate::simt::{F32, Mask, WARP};
@@ -82,11 +83,22 @@ pub(in crate::simt) fn add_products(sum: U32, unsigned: U32, signed: U32) -> U32
 }
 
 #[inline(always)]
-pub(in crate::simt) fn add_tile_products(c: [U32; 4], a: [U32; 4], b: [U32; 2]) -> [U32; 4] {
+pub(in crate::simt) fn add_tile_products(
+    c: [U32; 4],
+    a: [U32; 4],
+    b: [U32; 2],
+    a_is_signed: bool,
+) -> [U32; 4] {
     let ([a0, a1, a2, a3], [b0, b1]) = (a.map(|it| it.0[0]), b.map(|it| it.0[0]));
     let [c0, c1, c2, c3] = c.map(|it| it.0[0]);
     // SAFETY: kernel code branches only on values that the whole warp shares.
-    let Four(d0, d1, d2, d3) = unsafe { multiply_bytes(a0, a1, a2, a3, b0, b1, c0, c1, c2, c3) };
+    let Four(d0, d1, d2, d3) = unsafe {
+        if a_is_signed {
+            multiply_signed_rows(a0, a1, a2, a3, b0, b1, c0, c1, c2, c3)
+        } else {
+            multiply_bytes(a0, a1, a2, a3, b0, b1, c0, c1, c2, c3)
+        }
+    };
     [d0, d1, d2, d3].map(U32::splat)
 }
 

@@ -38,6 +38,8 @@ macro_rules! only_if {
     };
 }
 
+pub(super) use only_if;
+
 /// The quad at `$address` if `$active`, or else zeros.
 macro_rules! load_quad {
     ($instruction:literal, $class:ident $address:expr, $active:expr) => {{

@@ -6,11 +6,14 @@
 
 mod arithmetic;
 mod memory;
+mod tiles;
 
 use core::arch::{asm, global_asm, nvptx};
 
 pub(super) use arithmetic::*;
 pub(super) use memory::*;
+pub(crate) use tiles::Kept;
+pub(super) use tiles::*;
 
 use super::{Crew, Shared, Table, WARP, Work};
 
@@ -24,7 +27,10 @@ pub(crate) const STARTS_EARLY: bool = cfg!(target_feature = "sm_90");
 pub(crate) const COPIES_IN_BACKGROUND: bool = cfg!(target_feature = "sm_80");
 
 /// Whether any block can [multiply tiles](super::U32::add_tile_products).
-pub(crate) const MULTIPLIES_TILES: bool = cfg!(target_feature = "sm_80");
+const MULTIPLIES_TILES: bool = cfg!(target_feature = "sm_80");
+
+/// Whether the ops of a prefill that need them can run.
+pub(crate) const PREFILLS_ON_TILES: bool = MULTIPLIES_TILES;
 
 /// Whether a warp may load what another block is writing, if it then throws the value away.
 pub(crate) const LOADS_MAY_RACE: bool = true;
@@ -50,6 +56,19 @@ unsafe extern "unadjusted" {
     fn vote_ballot(lanes: u32, value: bool) -> u32;
     #[link_name = "llvm.nvvm.mma.m16n8k32.row.col.u8.s8"]
     fn multiply_bytes(
+        a0: u32,
+        a1: u32,
+        a2: u32,
+        a3: u32,
+        b0: u32,
+        b1: u32,
+        c0: u32,
+        c1: u32,
+        c2: u32,
+        c3: u32,
+    ) -> Four;
+    #[link_name = "llvm.nvvm.mma.m16n8k32.row.col.s8.u8"]
+    fn multiply_signed_rows(
         a0: u32,
         a1: u32,
         a2: u32,

@@ -1,15 +1,17 @@
-//! A block's way through its bands, segments and pieces.
+//! A block's way through its panels, bands, segments and classes.
 
-use core::hint::cold_path;
-use core::ops::Range;
-
-use super::outputs;
-use super::scratch::{BAND_TURNS, OCTETS, PASS_LEN, Scratch, TURN, turn_len};
-use super::terms::{Passes, Sums, add, multiply};
-use crate::op::{Context, MAX_WARPS, Op};
-use crate::ops::linear::weights::{Reader, Source, Way, Weights};
-use crate::ops::linear::{Linear, MATRIX, UP_MATRIX};
-use crate::simt::{MULTIPLIES_TILES, PASS, Span, await_copies, specialised};
+use super::scratch::Scratch;
+use super::stage::Stage;
+use super::terms::AllSums;
+use super::{BAND, STRIPS, TILES, TURN, WARPS};
+use crate::op::{Context, Op};
+use crate::ops::linear::Linear;
+use crate::ops::linear::patches::Outputs;
+use crate::ops::linear::tiling::{QUARTERS, segment_passes};
+use crate::simt::{
+    Dtype, Kept, PREFILLS_ON_TILES, Sums, TILE, U32, await_fetches, lane, routine, specialised,
+    with_known,
+};
 
 /// The op that multiplies.
 #[derive(Clone, Copy, Debug)]
@@ -17,216 +19,194 @@ use crate::simt::{MULTIPLIES_TILES, PASS, Span, await_copies, specialised};
 pub struct Product(pub Linear);
 
 impl Product {
-    /// A segment of a band.
     pub(crate) const fn shared_len(&self) -> u32 {
-        BAND_TURNS * turn_len(self.0.layout.bits)
+        2 * Stage::len(self.0.layout.bits)
     }
 
-    /// A task is one tile of one band.
     #[inline(always)]
-    fn tasks(&self, tokens: u32) -> u32 {
-        tokens.div_ceil(BAND_TURNS * TURN) * self.0.tiles.get()
+    fn panels(&self) -> u32 {
+        (self.0.tiles.get() * self.0.sides).div_ceil(STRIPS * TILES as u32)
     }
 }
 
 impl Op for Product {
-    const WARPS: u32 = MAX_WARPS;
+    const WARPS: u32 = WARPS;
 
     fn blocks(&self, _sequences: u32, tokens: u32) -> u32 {
-        self.tasks(tokens).div_ceil(Self::WARPS / BAND_TURNS)
+        self.panels() * tokens.div_ceil(BAND)
     }
 
+    /// A task is one band of one panel. A panel's bands follow each other, so its weights stay in the cache.
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        let (op, mut tasks) = (&self.0, cx.share.of(self.tasks(cx.tokens())));
-        while MULTIPLIES_TILES && !tasks.is_empty() {
-            let (band, first) = op.tiles.split(tasks.start);
-            let tiles = first..op.tiles.get().min(first + (tasks.end - tasks.start));
-            tasks.start += tiles.end - tiles.start;
-            specialised!(bits = op.layout.bits, [4, 8] => {
-                let (scratch, first_turn) = (Scratch::new(op, cx, bits), band * BAND_TURNS);
-                let turns = BAND_TURNS.min(scratch.turns - first_turn).max(1);
-                for segment in 0..op.sizes.segments {
-                    let tiles = tiles.clone();
-                    Job { op, cx, bits, scratch, tiles, first_turn, turns, segment }.run();
-                }
-            });
+        if !PREFILLS_ON_TILES {
+            return;
+        }
+        let (op, bands) = (&self.0, cx.tokens().div_ceil(BAND).max(1));
+        for task in cx.share.of(self.panels() * bands) {
+            let (panel, first) = (task / bands, task % bands * BAND);
+            let job = Job { op, cx, panel, first, tokens: BAND.min(cx.tokens() - first) };
+            let mut sums = Kept::new(Tree::default());
+            let dtype = op.layout.dtype;
+            specialised!(bits = op.layout.bits, [4, 8] => with_known!(dtype => job.add_up(&mut sums, bits, dtype)));
+            for warp in cx.block.warps() {
+                job.finish(sums.of(warp).total, warp);
+            }
         }
     }
 }
 
-/// One segment of a block's tiles, for one band.
-struct Job<'j> {
-    op: &'j Linear,
-    cx: &'j Context<'j>,
-    bits: u32,
-    scratch: Scratch,
-    tiles: Range<u32>,
-    first_turn: u32,
-    turns: u32,
-    segment: u32,
+/// One band of one panel.
+pub(super) struct Job<'j> {
+    pub op: &'j Linear,
+    pub cx: &'j Context<'j>,
+    panel: u32,
+    /// The band's first token, and how many it has.
+    pub first: u32,
+    pub tokens: u32,
 }
 
-/// Where a warp is. It has a run of the job's pairs of a tile and a turn, and the same one in each
-/// segment, so no other warp touches its totals.
+/// What a stage holds.
 #[derive(Clone, Copy)]
-struct Cursor {
-    tile: u32,
-    side: u32,
-    /// In the band.
-    turn: u32,
-    /// Those that it has of this tile.
-    first_turn: u32,
-    end_turn: u32,
-    /// Its pairs in later tiles.
-    left: u32,
+pub(super) struct Step {
+    pub segment: u32,
+    /// A segment in which a token of the band has a rest is taken a second time, for those.
+    pub is_rest: bool,
+    pub class: u32,
+}
+
+/// A warp's sums on their way from the classes to the total.
+#[derive(Clone, Copy, Default)]
+struct Tree {
+    even_class: AllSums,
+    first_pair: AllSums,
+    /// Of the segment's first terms, while its rests are added up.
+    first_terms: AllSums,
+    total: AllSums,
+}
+
+impl Tree {
+    /// Takes in the sums of one class. The segment's rests may follow.
+    #[inline(always)]
+    fn add(&mut self, step: Step, sums: AllSums, rests_follow: bool) {
+        match step.class {
+            0 | 2 => self.even_class = sums,
+            1 => self.first_pair = self.even_class.add(sums),
+            _ => {
+                let mut all = self.first_pair.add(self.even_class.add(sums));
+                if step.is_rest {
+                    all = self.first_terms.add(all);
+                }
+                if rests_follow {
+                    self.first_terms = all;
+                } else {
+                    self.total = self.total.add(all);
+                }
+            }
+        }
+    }
 }
 
 impl Job<'_> {
+    /// A strip's first tile in the matrix, which may lie past its end.
     #[inline(always)]
-    fn run(&self) {
-        let (cx, len) = (self.cx, self.turns * turn_len(self.bits));
-        let terms = self.scratch.terms(self.segment, self.first_turn, self.turns);
-        for warp in cx.block.warps() {
-            for pass in cx.turns(0..len / PASS_LEN, warp) {
-                let start = pass * PASS_LEN;
-                cx.shared.part(start, PASS_LEN).start_copy(terms.part(start, PASS_LEN));
-            }
-        }
-        let first = cx.block.early(
-            #[inline(always)]
-            |warp| {
-                let (cursor, mut weights) = (self.start(warp), Weights::zeros());
-                if cursor.turn < cursor.end_turn {
-                    self.load(cursor, &mut weights);
-                }
-                weights
-            },
-        );
-        for _ in cx.phase() {
-            await_copies();
-        }
+    pub fn first_tile(&self, strip: u32) -> u32 {
+        (self.panel * STRIPS + strip) * (TILES as u32 >> (self.op.sides - 1))
+    }
+
+    #[inline(always)]
+    pub fn scratch(&self, bits: u32) -> Scratch {
+        Scratch::new(self.op, self.cx, bits)
+    }
+
+    #[inline(always)]
+    fn add_up(&self, sums: &mut Kept<Tree, { WARPS as usize }>, bits: u32, dtype: Dtype) {
+        let (cx, segments) = (self.cx, self.op.sizes.segments);
+        let (mut first, mut rests) =
+            (Step { segment: 0, is_rest: false, class: 0 }, self.rests(0, bits));
         for warp in cx.phase() {
-            self.take_turns(self.start(warp), &mut first(warp));
+            Stage::new(cx.shared, bits, 0).fetch(self, first, warp);
+            await_fetches::<0>();
         }
-    }
-
-    /// All turns are one loop, and a turn's rests are one more time round it. From an inner loop, or from
-    /// code that follows, the compilers would lift the unpacked codes, and spill them.
-    #[inline(always)]
-    fn take_turns(&self, mut cursor: Cursor, weights: &mut Weights) {
-        let (mut sums, mut rests) = (Sums::default(), Passes::NONE);
-        while cursor.turn < cursor.end_turn {
-            let (done, terms);
-            (terms, rests) = self.multiply(weights, cursor.turn, rests);
-            sums = add(sums, terms);
-            if rests != Passes::NONE {
-                continue;
-            }
-            (done, cursor.turn) = (cursor, cursor.turn + 1);
-            let earlier = if self.segment == 0 { Sums::default() } else { load(self.totals(done)) };
-            if cursor.turn == cursor.end_turn {
-                cursor = self.next_piece(cursor);
-                if cursor.turn < cursor.end_turn {
-                    self.load(cursor, weights);
+        while first.segment < segments {
+            let rests_follow = !first.is_rest && !(rests[0] | rests[1]).equals(0).all();
+            let after = Step {
+                segment: first.segment + u32::from(!rests_follow),
+                is_rest: rests_follow,
+                class: 0,
+            };
+            let passes = cx.block.early(
+                #[inline(always)]
+                move |warp| self.passes(first, rests, bits, warp),
+            );
+            rests = self.rests(after.segment.min(segments - 1), bits);
+            for class in 0..QUARTERS {
+                let next =
+                    if class + 1 < QUARTERS { Step { class: class + 1, ..first } } else { after };
+                for warp in cx.phase() {
+                    if next.segment < segments {
+                        Stage::new(cx.shared, bits, next.class).fetch(self, next, warp);
+                    }
+                    let (stage, mut own, mut left) =
+                        (Stage::new(cx.shared, bits, class), AllSums::default(), passes(warp));
+                    while left != 0 {
+                        own.add_terms(stage, left.trailing_zeros(), warp, dtype);
+                        left &= left - 1;
+                    }
+                    sums.of(warp).add(Step { class, ..first }, own, rests_follow);
+                    await_fetches::<0>();
                 }
             }
-            self.store(done, add(earlier, core::mem::take(&mut sums)));
+            first = after;
         }
     }
 
-    /// Gives the sums of a turn's `rests` if there are any. Or else those of its first terms, and the passes
-    /// that have a rest. Those are rare, and so come straight from the scratch.
+    /// For each lane's token in each turn of the band, the passes of a segment that have a rest.
     #[inline(always)]
-    fn multiply(&self, weights: &Weights, turn: u32, rests: Passes) -> (Sums, Passes) {
-        let (bits, dtype) = (self.bits, self.op.layout.dtype);
-        if rests == Passes::NONE {
-            let terms = self.cx.shared.part(turn * turn_len(bits), turn_len(bits));
-            multiply(
-                weights,
-                bits,
-                dtype,
-                Passes::within(self.op.sizes.chunks, self.segment, bits),
-                #[inline(always)]
-                |start, own| terms.words(start, own),
-            )
+    fn rests(&self, segment: u32, bits: u32) -> [U32; 2] {
+        let band = self.scratch(bits).rests(segment).part(self.first, self.tokens);
+        [band.pick(lane()), band.pick(lane() + TURN)]
+    }
+
+    /// Bit i is set unless pass i would add only zeros to a warp's sums.
+    #[inline(always)]
+    fn passes(&self, step: Step, rests: [U32; 2], bits: u32, warp: u32) -> u32 {
+        let rests = if warp < STRIPS { rests[0] } else { rests[1] };
+        let left = self.op.sizes.chunks.div_ceil(QUARTERS) - step.segment * segment_passes(bits);
+        let mut passes = if warp / STRIPS * TURN < self.tokens {
+            (1 << left.min(segment_passes(bits))) - 1
         } else {
-            cold_path();
-            let terms = self.scratch.rests(self.segment, self.first_turn + turn);
-            let (sums, _) = multiply(
-                weights,
-                bits,
-                dtype,
-                rests,
-                #[inline(always)]
-                |start, own| terms.words(start, own),
-            );
-            (sums, Passes::NONE)
-        }
-    }
-
-    /// Leaves a turn's totals for the next segment or the next side, or finishes its outputs.
-    #[inline(always)]
-    fn store(&self, at: Cursor, totals: Sums) {
-        let op = self.op;
-        if self.segment + 1 < op.sizes.segments || at.side + 1 < op.sides {
-            for octet in 0..OCTETS {
-                self.totals(at).part(octet * PASS, PASS).store(totals[octet as usize]);
+            0
+        };
+        if step.is_rest {
+            for pass in 0..segment_passes(bits) {
+                passes &= !(u32::from((rests >> pass & 1).equals(0).all()) << pass);
             }
-        } else {
-            let gates = if op.sides == 2 {
-                Some(load(self.totals(Cursor { side: 0, ..at })))
-            } else {
-                None
-            };
-            outputs::finish(op, self.cx, at.tile, self.first_turn + at.turn, totals, gates);
+        }
+        passes
+    }
+
+    /// The sums move up, so that one copy of the code serves both tiles of tokens.
+    #[inline(always)]
+    fn finish(&self, AllSums(mut sums): AllSums, warp: u32) {
+        let (&Self { op, cx, .. }, tile, mut first) =
+            (self, self.first_tile(warp % STRIPS), warp / STRIPS * TURN);
+        let end = if tile < op.tiles.get() { self.tokens.min(first + TURN) } else { 0 };
+        while first < end {
+            let routes = (self.first + first, TILE.min(end - first));
+            routine!({
+                let outputs =
+                    Outputs { op, cx, expert: 0, routes, tile, column: Sums::first_neighbour() };
+                let (residuals, [a, b], [c, d]) =
+                    (outputs.residuals(), sums[0][0].neighbours(), sums[0][1].neighbours());
+                outputs.finish(
+                    [a, b, c, d],
+                    residuals,
+                    #[inline(always)]
+                    |gate, up| op.gating.apply_checked(gate, up),
+                );
+            });
+            (sums[0], first) = (sums[1], first + TILE);
         }
     }
-
-    #[inline(always)]
-    fn totals(&self, at: Cursor) -> Span<f32> {
-        self.scratch.totals(at.tile * self.op.sides + at.side, self.first_turn + at.turn)
-    }
-
-    #[inline(always)]
-    fn start(&self, warp: u32) -> Cursor {
-        let pairs = (self.tiles.end - self.tiles.start) * self.turns;
-        let (first, end) = (pairs * warp / MAX_WARPS, pairs * (warp + 1) / MAX_WARPS);
-        self.at(self.tiles.start + first / self.turns, first % self.turns, end - first)
-    }
-
-    #[inline(always)]
-    fn next_piece(&self, cursor: Cursor) -> Cursor {
-        if cursor.side + 1 < self.op.sides {
-            Cursor { side: 1, turn: cursor.first_turn, ..cursor }
-        } else {
-            self.at(cursor.tile + 1, 0, cursor.left)
-        }
-    }
-
-    /// The start of so many `pairs`.
-    #[inline(always)]
-    fn at(&self, tile: u32, turn: u32, pairs: u32) -> Cursor {
-        let own = pairs.min(self.turns - turn);
-        Cursor { tile, side: 0, turn, first_turn: turn, end_turn: turn + own, left: pairs - own }
-    }
-
-    #[inline(always)]
-    fn load(&self, cursor: Cursor, weights: &mut Weights) {
-        let (&Self { op, cx, bits, .. }, bytes) = (self, self.op.sizes.tile_bytes);
-        let (chunks, group_shift) = (op.sizes.chunks, op.layout.group_shift);
-        let reader = Reader { way: Way::TileOfFour, bits, chunks, group_shift };
-        let matrix = if cursor.side == 0 { cx.flat(MATRIX) } else { cx.flat(UP_MATRIX) };
-        let tile = matrix.part(u64::from(cursor.tile) * u64::from(bytes), bytes);
-        reader.load(Source { tile, first_chunk: self.segment * reader.piece_chunks() }, weights);
-    }
-}
-
-#[inline(always)]
-fn load(totals: Span<f32>) -> Sums {
-    let mut sums = Sums::default();
-    for octet in 0..OCTETS {
-        sums[octet as usize] = totals.part(octet * PASS, PASS).load();
-    }
-    sums
 }

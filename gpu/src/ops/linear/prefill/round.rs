@@ -2,13 +2,15 @@
 //!
 //! Nothing is checked here. An input that is not finite makes its chunk's sum a NaN, and so every output.
 
-use super::scratch::{CHUNK_LEN, NOTES, OCTET, PASS_LEN, Scratch, TURN};
+use super::scratch::{Scratch, notes, row_len};
 use crate::op::{Context, MAX_WARPS, Op};
 use crate::ops::linear::rounding::Term;
-use crate::ops::linear::tiling::{QUARTERS, segment_passes};
+use crate::ops::linear::tiling::{INTEGERS_LEN, LIMB_LEN};
 use crate::ops::linear::{Linear, NORM_WEIGHT, X};
 use crate::ops::squares::{self, PASSES};
-use crate::simt::{Elements, F32, MULTIPLIES_TILES, PASS, Quad, Span, U32, lane, routine};
+use crate::simt::{
+    Elements, F32, NOWHERE, PASS, PREFILLS_ON_TILES, Quad, Span, U32, lane, routine,
+};
 
 /// The op that readies the inputs.
 #[derive(Clone, Copy, Debug)]
@@ -38,11 +40,11 @@ impl Round {
 
     #[inline(always)]
     fn round(&self, cx: &Context, token: u32, warp: u32) {
-        let (op, is_real) = (&self.0, token < cx.tokens());
-        let x = if is_real { cx.row(X, token, 0, op.layout.inputs) } else { cx.row(X, 0, 0, 0) };
+        let (op, x) = (&self.0, cx.row(X, token, 0, self.0.layout.inputs));
         let (r, shift) =
             if cx.has(NORM_WEIGHT) { (self.norm(cx, x, warp), op.shift) } else { (1.0, 1.0) };
-        let weight = cx.flat::<f32>(NORM_WEIGHT);
+        let (weight, passes, mut rests) = (cx.flat::<f32>(NORM_WEIGHT), op.sizes.segment_passes, 0);
+        let scratch = Scratch::new(op, cx, op.layout.bits);
         for stretch in 0..op.sizes.stretches {
             let (loading, mut weights) = (squares::load(x, stretch), [Quad::default(); PASSES]);
             let first = stretch * PASSES as u32;
@@ -50,42 +52,49 @@ impl Round {
                 weights[i] = weight.pass(weight.len().min((first + i as u32) * PASS)).load();
             }
             for i in 0..PASSES {
-                let x = loading[i].widen() * r * (weights[i] + shift);
-                routine!(self.place(cx, token, first + i as u32, x));
+                let (segment, pass) =
+                    ((first + i as u32) >> passes.trailing_zeros(), i as u32 & (passes - 1));
+                if segment < op.sizes.segments {
+                    let x = loading[i].widen() * r * (weights[i] + shift);
+                    let has_rest = routine!(self.place(scratch, token, (segment, pass), x));
+                    rests = if pass == 0 { 0 } else { rests } | u32::from(has_rest) << pass;
+                    if pass + 1 == passes {
+                        scratch.rests(segment).set(token, rests);
+                    }
+                }
             }
         }
     }
 
+    /// Tells whether the pass has a rest.
     #[inline(always)]
-    fn place(&self, cx: &Context, token: u32, pass: u32, x: Quad) {
-        let (bits, turn) = (self.0.layout.bits, token / TURN);
-        let (scratch, segment) =
-            (Scratch::new(&self.0, cx, bits), pass >> segment_passes(bits).ilog2());
-        let start = (pass & (segment_passes(bits) - 1)) * PASS_LEN
-            + token % TURN / OCTET * QUARTERS * CHUNK_LEN;
-        let term = Term::of(x, true);
+    fn place(&self, scratch: Scratch, token: u32, (segment, pass): (u32, u32), x: Quad) -> bool {
+        let (bits, term) = (self.0.layout.bits, Term::of(x, true));
         let rest = if term.has_rest {
             Term::of(term.rest, false)
         } else {
             Term { high: U32::splat(0), low: U32::splat(0), note: F32::splat(0.0), ..term }
         };
-        let chunks = |all: Span<f32>| all.part(start, QUARTERS * CHUNK_LEN).cast();
-        store(chunks(scratch.terms(segment, turn, 1)), bits, token % OCTET, &term);
-        store(chunks(scratch.rests(segment, turn)), bits, token % OCTET, &rest);
+        let row = (lane() >> 3) * scratch.class_len() + token * row_len(bits);
+        store(scratch.terms(segment, false).cast(), bits, row, pass, &term);
+        store(scratch.terms(segment, true).cast(), bits, row, pass, &rest);
+        term.has_rest
     }
 }
 
-/// Writes a term as one column of the chunks of a pass.
+/// Writes each chunk of a term to its `row`.
 #[inline(always)]
-fn store(chunks: Span<u32>, bits: u32, column: u32, term: &Term) {
-    let (start, four) = ((lane() >> 3) * CHUNK_LEN, lane() & 7);
-    // The lane that meets this four with its codes, and which of its two it is.
-    let (holder, half) = if bits == 4 { (four >> 1, four & 1) } else { (four & 3, four >> 2) };
-    let high = start + (holder + column * 4) * 4 + half;
-    chunks.put(high, term.high);
-    chunks.put(high + 2, term.low);
-    // The first two lanes of a chunk write its notes, and the others aim past the end.
-    chunks.put(start + (NOTES + 2 * column) + (four & 1) + (four >> 1 << 16), term.note.to_bits());
+fn store(rows: Span<u32>, bits: u32, row: U32, pass: u32, term: &Term) {
+    // A tensor core's lane t takes words t and t + 4, and at 4 bits it has the codes of two neighbours.
+    let four = lane() & 7;
+    let high =
+        row + pass * INTEGERS_LEN + if bits == 4 { (four & 1) * 4 + (four >> 1) } else { four };
+    rows.put(high, term.high);
+    rows.put(high + LIMB_LEN, term.low);
+    rows.put(
+        four.less_than(2).select_bits(row + four + notes(bits, pass), NOWHERE),
+        term.note.to_bits(),
+    );
 }
 
 impl Op for Round {
@@ -93,16 +102,16 @@ impl Op for Round {
 
     /// A token is one chain of latencies, so each of an SM's four schedulers needs only one.
     fn blocks(&self, _sequences: u32, tokens: u32) -> u32 {
-        tokens.next_multiple_of(TURN) / 4
+        tokens.div_ceil(4)
     }
 
     #[inline(always)]
     fn run(&self, cx: &Context) {
-        if !MULTIPLIES_TILES {
+        if !PREFILLS_ON_TILES {
             return;
         }
         for warp in cx.phase() {
-            for token in cx.turns(cx.share.of(cx.tokens().next_multiple_of(TURN)), warp) {
+            for token in cx.turns(cx.share.of(cx.tokens()), warp) {
                 self.round(cx, token, warp);
             }
         }

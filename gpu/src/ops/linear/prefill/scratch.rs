@@ -1,96 +1,80 @@
-//! The constants that tune these ops, and what passes between them. Lengths count words.
+//! What passes between the two ops. Lengths count words.
 //!
-//! The scratch holds the first terms of all inputs, then their rests or zeros, and then the totals.
-//! Terms are `[segments, turns, passes, OCTETS, QUARTERS]` chunks, so that a band of one segment is one
-//! run. Tokens of zeros fill the last turn.
+//! The scratch holds the first terms of all inputs, and then their rests or zeros. Both are `[segments,
+//! classes, tokens]` rows, so that a band's part in a stage is one run. Last, each segment has a word for
+//! each token, whose bit i is set if pass i has a rest.
+//!
+//! A row has its chunk of each pass, as the high limbs and then the low ones. Then come each chunk's step
+//! and the sum of its integers.
 
 use crate::op::Context;
 use crate::ops::linear::Linear;
-use crate::ops::linear::tiling::{QUARTERS, segment_passes};
-use crate::ops::squares::PASSES;
+use crate::ops::linear::tiling::{INTEGERS_LEN, QUARTERS, segment_passes};
 use crate::prefill::SCRATCH;
-use crate::simt::{PASS, Span};
-
-/// Tokens in a tensor core's product.
-pub(super) const OCTET: u32 = 8;
-
-/// Octets in a turn. They share the unpacking of the codes, and more would not fit in the registers.
-pub(super) const OCTETS: u32 = 2;
-pub(super) const TURN: u32 = OCTETS * OCTET;
-
-/// Turns in a band: as many as shared memory holds of a segment.
-pub(super) const BAND_TURNS: u32 = 4;
-
-/// A chunk of an octet starts with four words for each lane: its column of the high limbs, and that of
-/// the low. Then come each token's step and the sum of its integers.
-pub(super) const NOTES: u32 = PASS;
-pub(super) const CHUNK_LEN: u32 = NOTES + 2 * OCTET;
-
-/// One pass of a turn.
-pub(super) const PASS_LEN: u32 = OCTETS * QUARTERS * CHUNK_LEN;
-
-/// A tile's totals for a turn: a quad in each lane for each octet.
-const TOTALS_LEN: u32 = OCTETS * PASS;
+use crate::simt::Span;
 
 /// The scratch that so many tokens take.
 pub const fn scratch_len(op: &Linear, tokens: u32) -> u64 {
-    let turns = tokens.div_ceil(TURN);
-    2 * terms_len(op, turns) + (op.tiles.get() * op.sides) as u64 * (turns * TOTALS_LEN) as u64
+    op.sizes.segments as u64 * tokens as u64 * (2 * QUARTERS * row_len(op.layout.bits) + 1) as u64
 }
 
+/// Where a row has the step of a pass.
 #[inline(always)]
-const fn terms_len(op: &Linear, turns: u32) -> u64 {
-    (op.sizes.stretches * PASSES as u32 * PASS_LEN) as u64 * turns as u64
+pub(super) const fn notes(bits: u32, pass: u32) -> u32 {
+    segment_passes(bits) * INTEGERS_LEN + 2 * pass
 }
 
-/// A segment of a turn.
+/// An odd number of fours, which puts eight rows in different banks.
 #[inline(always)]
-pub(super) const fn turn_len(bits: u32) -> u32 {
-    segment_passes(bits) * PASS_LEN
+pub(super) const fn row_len(bits: u32) -> u32 {
+    notes(bits, segment_passes(bits)) | 4
 }
 
 /// That of one launch.
 #[derive(Clone, Copy)]
 pub(super) struct Scratch {
-    pub turns: u32,
     all: Span<f32>,
-    terms_len: u64,
-    turn_len: u32,
+    segments: u32,
+    tokens: u32,
+    row_len: u32,
 }
 
 impl Scratch {
     #[inline(always)]
     pub fn new(op: &Linear, cx: &Context, bits: u32) -> Self {
-        let turns = cx.tokens().div_ceil(TURN);
         Self {
-            turns,
             all: cx.flat(SCRATCH),
-            terms_len: terms_len(op, turns),
-            turn_len: turn_len(bits),
+            segments: op.sizes.segments,
+            tokens: cx.tokens(),
+            row_len: row_len(bits),
         }
     }
 
-    /// The first terms of a segment, for `count` turns from `turn` on.
+    /// From one class to the next.
     #[inline(always)]
-    pub fn terms(&self, segment: u32, turn: u32, count: u32) -> Span<f32> {
-        self.all.part(self.start(segment, turn), count * self.turn_len)
+    pub fn class_len(&self) -> u32 {
+        self.tokens * self.row_len
     }
 
-    /// The rests of one turn.
+    /// All classes of a segment.
     #[inline(always)]
-    pub fn rests(&self, segment: u32, turn: u32) -> Span<f32> {
-        self.all.part(self.terms_len + self.start(segment, turn), self.turn_len)
+    pub fn terms(&self, segment: u32, is_rest: bool) -> Span<f32> {
+        self.all.part(
+            self.start(if is_rest { self.segments + segment } else { segment }),
+            QUARTERS * self.class_len(),
+        )
     }
 
-    /// A strip is one side of one tile.
+    /// The words that tell of a segment's rests.
     #[inline(always)]
-    pub fn totals(&self, strip: u32, turn: u32) -> Span<f32> {
-        let number = u64::from(strip) * u64::from(self.turns) + u64::from(turn);
-        self.all.part(2 * self.terms_len + number * u64::from(TOTALS_LEN), TOTALS_LEN)
+    pub fn rests(&self, segment: u32) -> Span<u32> {
+        self.all
+            .part(self.start(2 * self.segments) + u64::from(segment * self.tokens), self.tokens)
+            .cast()
     }
 
     #[inline(always)]
-    fn start(&self, segment: u32, turn: u32) -> u64 {
-        u64::from(segment * self.turns + turn) * u64::from(self.turn_len)
+    fn start(&self, number: u32) -> u64 {
+        u64::from(number) * u64::from(QUARTERS * self.class_len())
     }
 }

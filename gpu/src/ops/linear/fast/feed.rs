@@ -1,0 +1,87 @@
+//! A warp's part in filling the stages: 32 routes, and one tile of the matrix.
+//!
+//! A stage is a sheet with a row for each route of the band, and then for each row of the panel. With two
+//! sides, a strip has two tiles of the first and the same two of the second. Past the last tile or stage a
+//! warp takes that one again, and past the last route whatever follows. What comes of those is not stored.
+
+use core::ops::Range;
+
+use super::job::Job;
+use super::weights::Weights;
+use super::{BAND, PANEL, ROW_LEN, TILES, WARPS, inputs, stages};
+use crate::ops::linear::{MATRIX, UP_MATRIX};
+use crate::simt::{Dtype, Mask, PASS, Span, TILE, lane, specialised};
+
+/// Those that a warp copies.
+const ROUTES: u32 = BAND / WARPS;
+const _: () = assert!(PANEL == WARPS * TILE);
+
+#[derive(Clone, Copy)]
+pub(super) struct Feed<'f> {
+    job: &'f Job<'f>,
+    warp: u32,
+    /// Those of the matrix if they are a constant, and else zero.
+    tuned_bits: u32,
+    tile: Span<f32>,
+}
+
+impl<'f> Feed<'f> {
+    #[inline(always)]
+    pub fn new(job: &'f Job, warp: u32, tuned_bits: u32) -> Self {
+        let (Job { op, cx, run, .. }, bytes, own) =
+            (job, job.op.sizes.tile_bytes, warp % TILES as u32);
+        let is_up = op.sides == 2 && own >= TILES as u32 / 2;
+        let tile =
+            job.first_tile(warp / TILES as u32) + if is_up { own - TILES as u32 / 2 } else { own };
+        let number = run.expert * op.tiles.get() + tile.min(op.tiles.get() - 1);
+        let matrix = if is_up { cx.flat::<u8>(UP_MATRIX) } else { cx.flat(MATRIX) };
+        Self {
+            job,
+            warp,
+            tuned_bits,
+            tile: matrix.part(u64::from(number) * u64::from(bytes), bytes).cast(),
+        }
+    }
+
+    /// Starts to copy the routes for a stage.
+    #[inline(always)]
+    pub fn fetch(&self, stage: u32) {
+        let (job @ Job { op, cx, run, .. }, first) = (self.job, self.warp * ROUTES);
+        if self.tuned_bits != 0 || first < run.routes {
+            let from =
+                inputs(op, cx, (stage.min(stages(op) - 1), run.first + first), ROUTES * ROW_LEN);
+            for four in 0..ROUTES / 4 {
+                let (to, row) =
+                    (job.stage(stage).below(first + four / 2 * 8), (lane() >> 3) + four % 2 * 4);
+                to.fetch(
+                    row,
+                    lane() & 7,
+                    from.part(four * PASS, PASS).cast(),
+                    lane() * 16,
+                    Mask::splat(true),
+                );
+            }
+        }
+    }
+
+    /// Starts to load the tile's part in a stage.
+    #[inline(always)]
+    pub fn load(&self, weights: &mut Weights, stage: u32) {
+        specialised!(bits = self.bits(), [4, 16, 8, 2, 3, 5, 6] => weights.load(self.job.op, bits, self.tile, stage));
+    }
+
+    /// Writes some `units` of that to the stage.
+    #[inline(always)]
+    pub fn store(&self, weights: &Weights, stage: u32, units: Range<usize>) {
+        let dtype = if self.tuned_bits == 16 { Dtype::Bf16 } else { self.job.op.layout.dtype };
+        let to = self.job.stage(stage).below(BAND + self.warp * TILE);
+        specialised!(bits = self.bits(), [4, 16, 8, 2, 3, 5, 6] => for unit in units.clone() {
+            weights.store(bits, dtype, unit, to);
+        });
+    }
+
+    #[inline(always)]
+    fn bits(&self) -> u32 {
+        if self.tuned_bits == 0 { self.job.op.layout.bits } else { self.tuned_bits }
+    }
+}

@@ -1,0 +1,277 @@
+//! Tiles of 16 by 16 in a warp's registers, as tensor cores take them. Only the fast prefill multiplies them,
+//! since a tensor core adds in an order of its own, which differs between GPUs.
+//!
+//! Lane 4g + t has rows g and g + 8, and in each the columns 2t, 2t + 1, 2t + 8 and 2t + 9. A product
+//! does not care in which order its terms come. So code may also take those for columns 4t to 4t + 3, if
+//! it does so in both factors.
+
+use super::{Dtype, F32, Mask, Quad, Shared, Span, U32, lane, routine, target};
+
+/// Rows of a tile, and columns.
+pub(crate) const TILE: u32 = 16;
+
+/// Words in a [`Tile`].
+pub(crate) const TILE_LEN: u32 = TILE * TILE / 2;
+
+/// A tile of 16-bit floats. A lane has its first pair in each of its rows, and then its second.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile(pub [U32; 4]);
+
+/// A tile of f32. A lane has a quad for each of its rows.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sums(pub [Quad; 2]);
+
+/// Which factor a tile will be. The instruction wants each one's words in registers that follow each
+/// other, in an order of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Left,
+    Right,
+}
+
+/// A lane's first row (`half` 0) or its second.
+#[inline(always)]
+pub(crate) fn own_row(half: usize) -> U32 {
+    (lane() >> 2) + half as u32 * (TILE / 2)
+}
+
+/// The column of element `i` of a lane's quad.
+#[inline(always)]
+pub(crate) fn own_column(i: usize) -> U32 {
+    (lane() & 3) * 2 + (i / 2 * 8 + i % 2) as u32
+}
+
+impl Tile {
+    #[inline(always)]
+    pub fn zeros() -> Self {
+        Self([U32::splat(0); 4])
+    }
+
+    /// From the words in the order that `side` wants, or back to them.
+    #[inline(always)]
+    pub fn ordered(self, side: Side) -> Self {
+        let [a, b, c, d] = self.0;
+        if side == Side::Left { self } else { Self([a, c, b, d]) }
+    }
+
+    /// Of f16.
+    #[inline(always)]
+    pub fn diagonal(value: f32) -> Self {
+        Sums::from_fn(|half, i| own_row(half).equals(own_column(i)).select(value, 0.0)).to_f16()
+    }
+
+    /// Of f16.
+    #[inline(always)]
+    pub fn transposed(self) -> Self {
+        Sums::default().add_product(Self::diagonal(1.0), self).to_f16()
+    }
+
+    /// Of f16.
+    #[inline(always)]
+    pub fn widen(self) -> Sums {
+        let [a, b, c, d] = self.0;
+        Sums([Quad::from_pairs([a, c], Dtype::F16), Quad::from_pairs([b, d], Dtype::F16)])
+    }
+
+    /// From one that lies row by row. A lane takes four neighbouring columns.
+    #[inline(always)]
+    pub fn from_rows(from: Shared, start: u32) -> Self {
+        let ([a, c], [b, d]) =
+            (from.words(start, lane() * 2), from.words(start + TILE_LEN / 2, lane() * 2));
+        Self([a, b, c, d])
+    }
+
+    /// Writes it for [`Self::load`].
+    #[inline(always)]
+    pub fn store(self, to: Span<f32>, side: Side) {
+        to.part(0u32, TILE_LEN).store(Quad::from_bits(self.ordered(side).0));
+    }
+
+    #[inline(always)]
+    pub fn load(from: Shared, start: u32, side: Side) -> Self {
+        Self(from.words(start, lane() * 4)).ordered(side)
+    }
+}
+
+impl Sums {
+    /// From each half and each element of its quad.
+    #[inline(always)]
+    pub fn from_fn(element: impl Fn(usize, usize) -> F32) -> Self {
+        let mut sums = Self::default();
+        for i in 0..8 {
+            sums.0[i / 4].0[i % 4] = element(i / 4, i % 4);
+        }
+        sums
+    }
+
+    /// Adds the products of each row of `left` with each row of `right`. Both are f16.
+    #[inline(always)]
+    pub fn add_product(self, left: Tile, right: Tile) -> Self {
+        self.add_product_of(Dtype::F16, left, right)
+    }
+
+    /// The same for either type of 16 bits.
+    #[inline(always)]
+    pub fn add_product_of(self, dtype: Dtype, left: Tile, right: Tile) -> Self {
+        target::add_float_products(self, left, right, dtype == Dtype::Bf16)
+    }
+
+    #[inline(always)]
+    pub fn to_f16(self) -> Tile {
+        self.narrow(Dtype::F16)
+    }
+
+    /// To either type of 16 bits.
+    #[inline(always)]
+    pub fn narrow(self, dtype: Dtype) -> Tile {
+        let (first, second) = (self.0[0].to_pairs(dtype), self.0[1].to_pairs(dtype));
+        Tile([first[0], second[0], first[1], second[1]])
+    }
+
+    /// Multiplies each of a lane's two rows by its factor.
+    #[inline(always)]
+    pub fn scaled(self, factors: [impl Into<Quad> + Copy; 2]) -> Self {
+        routine!(Self([self.0[0] * factors[0], self.0[1] * factors[1]]))
+    }
+
+    /// In each of a lane's rows, the four columns from [`Self::first_neighbour`] on.
+    #[inline(always)]
+    pub fn neighbours(self) -> [Quad; 2] {
+        routine!({
+            let (is_even, mut quads) = ((lane() & 1).equals(0), self.0);
+            for i in 0..4 {
+                let (quad, i) = (&mut quads[i / 2].0, i % 2);
+                let other = is_even.select(quad[2 + i], quad[i]).swap(1);
+                [quad[i], quad[2 + i]] =
+                    [is_even.select(quad[i], other), is_even.select(other, quad[2 + i])];
+            }
+            quads
+        })
+    }
+
+    #[inline(always)]
+    pub fn first_neighbour() -> U32 {
+        (lane() & 2) * 2 + (lane() & 1) * 8
+    }
+}
+
+impl Quad {
+    /// The nearest values of a type of 16 bits, two in a word.
+    #[inline(always)]
+    pub fn to_pairs(self, dtype: Dtype) -> [U32; 2] {
+        let [a, b, c, d] = self.0;
+        [dtype.narrow_pair(a, b), dtype.narrow_pair(c, d)]
+    }
+
+    /// The reverse.
+    #[inline(always)]
+    pub fn from_pairs([first, second]: [U32; 2], dtype: Dtype) -> Self {
+        let ([a, b], [c, d]) = (dtype.widen_pair(first), dtype.widen_pair(second));
+        Self([a, b, c, d])
+    }
+}
+
+impl Dtype {
+    /// The reverse of `widen_pair`, in one instruction that only GPUs with tensor cores have.
+    #[inline(always)]
+    pub(crate) fn narrow_pair(self, low: F32, high: F32) -> U32 {
+        target::narrow_pair(low, high, self == Self::Bf16)
+    }
+}
+
+impl U32 {
+    /// For both f16 in a word: (x − 1,024)·scale + bias, with the scale and the bias in one word too.
+    /// From 1,024 on, the low bits of an f16 count integers.
+    #[inline(always)]
+    pub fn affine_pair(self, scale_and_bias: Self) -> Self {
+        target::affine_pair(self, scale_and_bias)
+    }
+}
+
+/// Rows of 16-bit floats in shared memory, in units of eight. Each row has its units in another order, so
+/// that eight rows of a tile meet different banks.
+#[derive(Clone, Copy)]
+pub(crate) struct Sheet {
+    pub shared: Shared,
+    /// Words in a row: a multiple of 32.
+    pub row_len: u32,
+}
+
+impl Sheet {
+    /// Has each `active` lane start to fill its `unit` of its `row`, from `from` at its `offset` in bytes.
+    #[inline(always)]
+    pub fn fetch(self, row: U32, unit: U32, from: Span<u8>, offset: U32, active: Mask) {
+        self.shared.fetch(self.place(row, unit), from, offset, active);
+    }
+
+    /// Writes each lane's `unit` of its `row`.
+    #[inline(always)]
+    pub fn put(self, row: U32, unit: U32, pairs: [U32; 4]) {
+        self.shared.put_words(0, self.place(row, unit), pairs);
+    }
+
+    /// The rows from this one on, which is a multiple of eight.
+    #[inline(always)]
+    pub fn below(self, row: u32) -> Self {
+        Self { shared: self.shared.after(row * self.row_len), ..self }
+    }
+
+    #[inline(always)]
+    fn place(self, row: U32, unit: U32) -> U32 {
+        row * self.row_len + (unit ^ row & 7) * 4
+    }
+
+    /// The tile at this place, which counts tiles.
+    #[inline(always)]
+    pub fn tile(self, down: u32, across: u32, side: Side) -> Tile {
+        self.load(down, across, side, false)
+    }
+
+    /// The same, with its columns as the rows.
+    #[inline(always)]
+    pub fn transposed_tile(self, down: u32, across: u32, side: Side) -> Tile {
+        self.load(down, across, side, true)
+    }
+
+    #[inline(always)]
+    fn load(self, down: u32, across: u32, side: Side, transposes: bool) -> Tile {
+        let (first, second) = (lane() >> 3 & 1, lane() >> 4);
+        let goes_down_first = (side == Side::Left) != transposes;
+        let (half, unit) = if goes_down_first { (first, second) } else { (second, first) };
+        let (row, start) = (lane() & 7, down * TILE * self.row_len + across / 4 * 32);
+        let offset = (half * 8 + row) * self.row_len + ((unit + across % 4 * 2) ^ row) * 4;
+        Tile(self.shared.squares(start, offset, transposes)).ordered(side)
+    }
+}
+
+impl Shared {
+    /// Four squares of 8 by 8 floats of 16 bits. Lane 8i + r names row r of square i, at `start` plus its
+    /// `offset`. Lane 4g + t gets pair t of row g of each, or of its column g if it `transposes`.
+    #[inline(always)]
+    pub fn squares(self, start: u32, offset: U32, transposes: bool) -> [U32; 4] {
+        routine!({
+            self.part(start + offset.largest(), 4);
+            // SAFETY: the rows are inside the view.
+            unsafe { target::load_squares(self.after(start).address, offset * 4, transposes) }
+        })
+    }
+
+    /// Has each `active` lane start to fill the four words at its `place`, from `from` at its `offset` in
+    /// bytes. No lane may still be reading them. The warp must `await_fetches` before anyone does again.
+    #[inline(always)]
+    pub fn fetch(self, place: U32, from: Span<u8>, offset: U32, active: Mask) {
+        routine!({
+            self.part(0, active.select_bits(place + 4, 0).largest());
+            from.part(0u32, active.select_bits(offset + 16, 0).largest());
+            // SAFETY: the words of the lanes that take part are inside the views.
+            unsafe { target::fetch(self.address, place * 4, from.address(), offset, active) }
+        })
+    }
+}
+
+/// Closes a batch of this warp's calls of [`Shared::fetch`], and waits for all but the last `LEFT` batches.
+/// A barrier must follow.
+#[inline(always)]
+pub(crate) fn await_fetches<const LEFT: u32>() {
+    target::await_fetches::<LEFT>();
+}
