@@ -1,7 +1,7 @@
 //! The fast mode of prefill against the exact one. Its bits depend on the device, so it has no digests.
 
 use deltastep::{Capacity, Device, Dtype, Prefill, PrefillMode};
-use deltastep_check::{Case, Room, Twin, cases, network, slices};
+use deltastep_check::{Case, Map, MapShape, Room, Storage, Twin, cases, network, slices};
 use deltastep_reference::check;
 
 use super::{Outcome, Row};
@@ -11,49 +11,51 @@ use crate::prefill::FAST_TOLERANCE;
 
 const SLOT: usize = 0;
 
-/// The starts of the names of some cases, and their tokens where a case's own few would not do.
-const CHOSEN: [(&str, Option<usize>); 7] = [
-    ("fused step, kda 2x128", Some(70)),
-    ("fused step, gdn 4x64", Some(70)),
-    ("linear, bf16", Some(20)),
-    ("linear, 4 bits, all fused", Some(20)),
-    ("linear, experts with an input for each route", Some(20)),
-    ("attention with Qwen", None),
-    ("network", None),
-];
+/// Several chunks and a part of one, and no more than a case's cache has room for.
+const TOKENS: usize = 53;
+
+/// The starts of the names of some cases of the catalogue.
+const CHOSEN: [&str; 3] = ["fused step, kda 2x128", "fused step, gdn 4x64", "attention with Qwen"];
 
 /// None, if the device has no fast mode.
 pub fn rows(processor: &Processor) -> Result<Vec<Row>, Failure> {
-    let (twin, capacity) = (network().twin(Dtype::F32), capacity(1, PrefillMode::Fast));
-    let has_mode = |device: &Device| {
-        twin.start(device, capacity, &mut Room::default()).map(|rig| rig.prefill_mode())
-    };
-    if with_tensor_cores(processor, has_mode)? != PrefillMode::Fast {
+    let (twin, room) = (network().twin(Dtype::F32), &mut Room::default());
+    let mode = twin.start(&processor.device, capacity(1, PrefillMode::Fast), room)?.prefill_mode();
+    if mode != PrefillMode::Fast {
         return Ok(Vec::new());
     }
-    let row = |(start, tokens): (&str, Option<usize>)| {
-        let case = cases().into_iter().find(|case| case.name().starts_with(start))?;
-        let name = format!("fast prefill, {}", case.name());
-        Some(Row { name, run: Box::new(move |processor| run(&case, tokens, processor)) })
+    let is_chosen = |case: &Case| CHOSEN.iter().any(|start| case.name().starts_with(start));
+    let row = |case: Case| Row {
+        name: format!("fast prefill, {}", case.name()),
+        run: Box::new(move |processor| run(&case, &processor.device)),
     };
-    Ok(CHOSEN.into_iter().filter_map(row).collect())
+    Ok(cases().into_iter().filter(is_chosen).chain(maps()).map(row).collect())
 }
 
-/// Gives `work` the GPU, or else the CPU's plain bodies, which model a GPU's tensor cores.
-fn with_tensor_cores<T>(processor: &Processor, work: impl FnOnce(&Device) -> T) -> T {
-    let plain = Device::each_cpu().next().filter(|_| processor.device.gpu().is_none());
-    work(plain.as_ref().map_or(&processor.device, |(_, device)| device))
+/// Those of the catalogue have odd sizes, which the fast mode leaves to the exact kernels.
+fn maps() -> [Case; 3] {
+    let affine = |bits| Storage::Affine { bits, group: 64, scale_dtype: Dtype::Bf16 };
+    [("bf16", Storage::Float(Dtype::Bf16), 1), ("4 bits", affine(4), 1), ("experts", affine(8), 3)]
+        .map(|(name, storage, experts)| {
+            Case::new(format!("linear, {name}, all fused"), move |t, rng, dtype| {
+                let shape =
+                    MapShape { experts, ..MapShape::new(72, 192, storage).with_everything() };
+                let ids = (experts > 1).then(|| t.expert_ids(1, experts));
+                let (x, y) = (t.input(shape.inputs, dtype), t.output(shape.outputs, dtype));
+                Map { ids, ..shape.seeded(t, rng) }.apply(t, x, y);
+            })
+        })
 }
 
 fn capacity(tokens: usize, mode: PrefillMode) -> Capacity {
     Capacity::ONE.with_prefill(tokens).with_prefill_mode(mode)
 }
 
-fn run(case: &Case, tokens: Option<usize>, processor: &Processor) -> Result<Outcome, Failure> {
-    let twin = case.twin(Dtype::F32);
-    let tokens = tokens.unwrap_or(twin.tokens());
-    let exact = results(&twin, &processor.device, tokens, PrefillMode::Exact)?;
-    let fast = with_tensor_cores(processor, |it| results(&twin, it, tokens, PrefillMode::Fast))?;
+/// In f16, since a cache in f32 keeps its exact kernels too.
+fn run(case: &Case, device: &Device) -> Result<Outcome, Failure> {
+    let twin = case.twin(Dtype::F16);
+    let exact = results(&twin, device, PrefillMode::Exact)?;
+    let fast = results(&twin, device, PrefillMode::Fast)?;
     let mut error = 0.0f64;
     for (fast, exact) in fast.iter().zip(&exact) {
         let wrong = |mismatch| Failure::Check(format!("differs from the exact mode: {mismatch}"));
@@ -63,17 +65,12 @@ fn run(case: &Case, tokens: Option<usize>, processor: &Processor) -> Result<Outc
 }
 
 /// The outputs of one piece, and then the states.
-fn results(
-    twin: &Twin,
-    device: &Device,
-    tokens: usize,
-    mode: PrefillMode,
-) -> Result<Vec<Vec<f32>>, Failure> {
+fn results(twin: &Twin, device: &Device, mode: PrefillMode) -> Result<Vec<Vec<f32>>, Failure> {
     let room = &mut Room::default();
-    let mut rig = twin.start(device, capacity(tokens, mode), room)?;
+    let mut rig = twin.start(device, capacity(TOKENS, mode), room)?;
     rig.restart(SLOT, &twin.seeded_states(0))?;
-    let (mut prefill, inputs) = (Prefill::new(tokens), twin.seeded_inputs(0..1, 0..tokens));
-    let (outcome, outputs) = rig.attempt_prefill(SLOT, &mut prefill, tokens, &slices(&inputs));
+    let (mut prefill, inputs) = (Prefill::new(TOKENS), twin.seeded_inputs(0..1, 0..TOKENS));
+    let (outcome, outputs) = rig.attempt_prefill(SLOT, &mut prefill, TOKENS, &slices(&inputs));
     outcome?;
     if prefill.redone() > 0 {
         return Err(Failure::Check("it failed, and was taken again in the exact mode".into()));
@@ -85,8 +82,14 @@ fn results(
 mod tests {
     use super::*;
 
+    /// The plain bodies model a GPU's tensor cores. An error of zero would mean that the exact kernels ran.
     #[test]
-    fn each_chosen_case_is_in_the_catalogue() {
-        assert_eq!(rows(&Processor::plain_cpu()).unwrap().len(), CHOSEN.len());
+    fn each_row_reaches_the_fast_kernels() {
+        let processor = Processor::plain_cpu();
+        let rows = rows(&processor).unwrap();
+        assert_eq!(rows.len(), CHOSEN.len() + maps().len());
+        for row in rows {
+            assert!((row.run)(&processor).unwrap().error > 0.0, "{}", row.name);
+        }
     }
 }

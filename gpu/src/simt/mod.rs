@@ -18,6 +18,7 @@ mod memory;
 mod nvptx;
 mod quad;
 mod scatter;
+mod sheet;
 mod tensor;
 mod tiles;
 mod words;
@@ -39,15 +40,14 @@ pub use memory::Span;
 pub(crate) use memory::{FloatView, Shared, Table};
 pub(crate) use quad::{Quad, each};
 pub(crate) use scatter::{NOWHERE, Patch, Spot};
+pub(crate) use sheet::{Cells, Reader, Sheet, await_fetches};
 pub(crate) use target::{
     Block, COPIES_IN_BACKGROUND, Kept, LOADS_MAY_RACE, PREFILLS_ON_TILES, STARTS_EARLY,
     entry_point, perform, routine, specialised,
 };
 pub use tensor::{Dtype, Tensor};
 pub(crate) use tensor::{Elements, Loading};
-pub(crate) use tiles::{
-    Sheet, Side, Sums, TILE, TILE_LEN, Tile, await_fetches, own_column, own_row,
-};
+pub(crate) use tiles::{Side, Sums, TILE, TILE_LEN, Tile, own_column, own_row};
 pub(crate) use words::with_known;
 
 /// Lanes in a warp.

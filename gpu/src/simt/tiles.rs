@@ -5,7 +5,7 @@
 //! does not care in which order its terms come. So code may also take those for columns 4t to 4t + 3, if
 //! it does so in both factors.
 
-use super::{Dtype, F32, Mask, Quad, Shared, Span, U32, lane, routine, target};
+use super::{Dtype, F32, Quad, Shared, Span, U32, lane, routine, target};
 
 /// Rows of a tile, and columns.
 pub(crate) const TILE: u32 = 16;
@@ -186,92 +186,4 @@ impl U32 {
     pub fn affine_pair(self, scale_and_bias: Self) -> Self {
         target::affine_pair(self, scale_and_bias)
     }
-}
-
-/// Rows of 16-bit floats in shared memory, in units of eight. Each row has its units in another order, so
-/// that eight rows of a tile meet different banks.
-#[derive(Clone, Copy)]
-pub(crate) struct Sheet {
-    pub shared: Shared,
-    /// Words in a row: a multiple of 32.
-    pub row_len: u32,
-}
-
-impl Sheet {
-    /// Has each `active` lane start to fill its `unit` of its `row`, from `from` at its `offset` in bytes.
-    #[inline(always)]
-    pub fn fetch(self, row: U32, unit: U32, from: Span<u8>, offset: U32, active: Mask) {
-        self.shared.fetch(self.place(row, unit), from, offset, active);
-    }
-
-    /// Writes each lane's `unit` of its `row`.
-    #[inline(always)]
-    pub fn put(self, row: U32, unit: U32, pairs: [U32; 4]) {
-        self.shared.put_words(0, self.place(row, unit), pairs);
-    }
-
-    /// The rows from this one on, which is a multiple of eight.
-    #[inline(always)]
-    pub fn below(self, row: u32) -> Self {
-        Self { shared: self.shared.after(row * self.row_len), ..self }
-    }
-
-    #[inline(always)]
-    fn place(self, row: U32, unit: U32) -> U32 {
-        row * self.row_len + (unit ^ row & 7) * 4
-    }
-
-    /// The tile at this place, which counts tiles.
-    #[inline(always)]
-    pub fn tile(self, down: u32, across: u32, side: Side) -> Tile {
-        self.load(down, across, side, false)
-    }
-
-    /// The same, with its columns as the rows.
-    #[inline(always)]
-    pub fn transposed_tile(self, down: u32, across: u32, side: Side) -> Tile {
-        self.load(down, across, side, true)
-    }
-
-    #[inline(always)]
-    fn load(self, down: u32, across: u32, side: Side, transposes: bool) -> Tile {
-        let (first, second) = (lane() >> 3 & 1, lane() >> 4);
-        let goes_down_first = (side == Side::Left) != transposes;
-        let (half, unit) = if goes_down_first { (first, second) } else { (second, first) };
-        let (row, start) = (lane() & 7, down * TILE * self.row_len + across / 4 * 32);
-        let offset = (half * 8 + row) * self.row_len + ((unit + across % 4 * 2) ^ row) * 4;
-        Tile(self.shared.squares(start, offset, transposes)).ordered(side)
-    }
-}
-
-impl Shared {
-    /// Four squares of 8 by 8 floats of 16 bits. Lane 8i + r names row r of square i, at `start` plus its
-    /// `offset`. Lane 4g + t gets pair t of row g of each, or of its column g if it `transposes`.
-    #[inline(always)]
-    pub fn squares(self, start: u32, offset: U32, transposes: bool) -> [U32; 4] {
-        routine!({
-            self.part(start + offset.largest(), 4);
-            // SAFETY: the rows are inside the view.
-            unsafe { target::load_squares(self.after(start).address, offset * 4, transposes) }
-        })
-    }
-
-    /// Has each `active` lane start to fill the four words at its `place`, from `from` at its `offset` in
-    /// bytes. No lane may still be reading them. The warp must `await_fetches` before anyone does again.
-    #[inline(always)]
-    pub fn fetch(self, place: U32, from: Span<u8>, offset: U32, active: Mask) {
-        routine!({
-            self.part(0, active.select_bits(place + 4, 0).largest());
-            from.part(0u32, active.select_bits(offset + 16, 0).largest());
-            // SAFETY: the words of the lanes that take part are inside the views.
-            unsafe { target::fetch(self.address, place * 4, from.address(), offset, active) }
-        })
-    }
-}
-
-/// Closes a batch of this warp's calls of [`Shared::fetch`], and waits for all but the last `LEFT` batches.
-/// A barrier must follow.
-#[inline(always)]
-pub(crate) fn await_fetches<const LEFT: u32>() {
-    target::await_fetches::<LEFT>();
 }

@@ -12,8 +12,8 @@ use crate::ops::attention::job::Place;
 use crate::ops::attention::layout::OCTET;
 use crate::ops::attention::{Attention, ENTRIES, Layout, SUMS};
 use crate::simt::{
-    Dtype, F32, Kept, NOWHERE, Sheet, Side, Span, Sums, TILE, TILE_LEN, Tile, await_fetches, lane,
-    own_row, with_known,
+    Cells, Dtype, F32, Kept, NOWHERE, Reader, Sheet, Side, Span, Sums, TILE, TILE_LEN, Tile,
+    await_fetches, lane, own_row, with_known,
 };
 
 const WARPS: u32 = 8;
@@ -25,7 +25,8 @@ const POSITIONS: u32 = TILES as u32 * TILE;
 /// cut into panels, each of which works out the scores again.
 const WIDTH: u32 = 256;
 const ACROSS: usize = (WIDTH / TILE) as usize;
-const SLAB_LEN: u32 = POSITIONS * WIDTH / 2;
+const ROW_LEN: u32 = WIDTH / 2;
+const SLAB_LEN: u32 = POSITIONS * ROW_LEN;
 
 /// The op that attends.
 #[derive(Clone, Copy, Debug)]
@@ -61,13 +62,15 @@ impl Op for Attend {
     fn run(&self, cx: &Context) {
         let (layout, bundles) = (&self.0.layout, self.bundles(cx.tokens()));
         let (Place { position, fits, .. }, dtype) = (Place::of(layout, cx, 0), layout.dtype);
+        let readers = [Reader::new(Side::Right, false), Reader::new(Side::Right, true)];
         for task in cx.share.of(if fits { self.tasks(cx.tokens()) } else { 0 }) {
             let ((panel, kv_head), rank) = (layout.kv_heads.split(task / bundles), task % bundles);
             // Late and early tokens take turns, so that any run of tasks has its share of the work.
             let bundle = if rank % 2 == 0 { bundles - 1 - rank / 2 } else { rank / 2 };
             let (last_tile, _) = layout.group.split(bundle * WARPS + WARPS - 1);
             let end = position + cx.tokens().min((last_tile + 1) * TILE);
-            let job = Job { layout, cx, kv_head, bundle, column: panel * WIDTH, position, end };
+            let job =
+                Job { layout, cx, kv_head, bundle, column: panel * WIDTH, position, end, readers };
             with_known!(dtype => job.attend(dtype));
         }
     }
@@ -85,6 +88,8 @@ struct Job<'j> {
     position: u32,
     /// The one after the bundle's last.
     end: u32,
+    /// For keys, and for values.
+    readers: [Reader<ROW_LEN>; 2],
 }
 
 /// Some elements of the entries from position `start` on.
@@ -159,7 +164,7 @@ impl Job<'_> {
     fn score(
         &self,
         scores: &mut [Sums; TILES],
-        (slab, keys): (Slab, Sheet),
+        (slab, keys): (Slab, Sheet<ROW_LEN>),
         warp: u32,
         dtype: Dtype,
     ) {
@@ -174,10 +179,10 @@ impl Job<'_> {
                 let start = i / 4 * TILE_LEN + i % 2 * (TILE_LEN / 2) + i / 2 % 2 * 4;
                 [all[i as usize / 4].0[i as usize % 4]] = tiles.words(start, own);
             }
-            let keys = Sheet { shared: keys.shared.after(stride * STRIDE * TILE / 2), ..keys };
+            let keys = Sheet(keys.0.after(stride * STRIDE * TILE / 2));
             for across in 0..STRIDE {
                 for down in 0..TILES {
-                    let keys = keys.tile(down as u32, across, Side::Right);
+                    let keys = self.readers[0].tile(keys, down as u32, across);
                     scores[down] = scores[down].add_product_of(dtype, all[across as usize], keys);
                 }
             }
@@ -189,7 +194,7 @@ impl Job<'_> {
         &self,
         sums: &mut [Sums; ACROSS],
         (weights, rescales): ([Tile; TILES], [F32; 2]),
-        values: Sheet,
+        values: Sheet<ROW_LEN>,
         dtype: Dtype,
     ) {
         let has_new_peak = !(rescales[0].equals(1.0) & rescales[1].equals(1.0)).all();
@@ -202,8 +207,7 @@ impl Job<'_> {
                 }
                 for down in 0..TILES {
                     for across in first..first + STRIDE as usize {
-                        let values =
-                            values.transposed_tile(down as u32, across as u32, Side::Right);
+                        let values = self.readers[1].tile(values, down as u32, across as u32);
                         sums[across] = sums[across].add_product_of(dtype, weights[down], values);
                     }
                 }
@@ -256,8 +260,8 @@ impl Job<'_> {
     }
 
     #[inline(always)]
-    fn sheet(&self, turn: u32) -> Sheet {
-        Sheet { shared: self.cx.shared.part(turn % 2 * SLAB_LEN, SLAB_LEN), row_len: WIDTH / 2 }
+    fn sheet(&self, turn: u32) -> Sheet<ROW_LEN> {
+        Sheet(self.cx.shared.part(turn % 2 * SLAB_LEN, SLAB_LEN))
     }
 
     /// Starts a warp's part in copying a slab. Past the last position or element it fetches that one again,
@@ -277,9 +281,8 @@ impl Job<'_> {
         let is_inside = (lane() * OCTET).less_than(slab.width);
         for i in 0..POSITIONS / WARPS {
             let row = warp + i * WARPS;
-            self.sheet(turn).fetch(
-                row.into(),
-                lane(),
+            self.sheet(turn).below(i * WARPS).fetch(
+                Cells::new(warp.into(), lane()),
                 entries,
                 offset + row.min(count - 1) * size,
                 is_inside,

@@ -10,7 +10,7 @@ use super::job::Job;
 use super::weights::Weights;
 use super::{BAND, PANEL, ROW_LEN, TILES, WARPS, inputs, stages};
 use crate::ops::linear::{MATRIX, UP_MATRIX};
-use crate::simt::{Dtype, Mask, PASS, Span, TILE, lane, specialised};
+use crate::simt::{Cells, Dtype, Mask, PASS, Span, TILE, lane, specialised};
 
 /// Those that a warp copies.
 const ROUTES: u32 = BAND / WARPS;
@@ -23,6 +23,8 @@ pub(super) struct Feed<'f> {
     /// Those of the matrix if they are a constant, and else zero.
     tuned_bits: u32,
     tile: Span<f32>,
+    /// Those that it fills first, with routes and with weights.
+    cells: [Cells<ROW_LEN>; 2],
 }
 
 impl<'f> Feed<'f> {
@@ -40,6 +42,7 @@ impl<'f> Feed<'f> {
             warp,
             tuned_bits,
             tile: matrix.part(u64::from(number) * u64::from(bytes), bytes).cast(),
+            cells: [Cells::new(lane() >> 3, lane() & 7).pinned(), Weights::cells().pinned()],
         }
     }
 
@@ -51,11 +54,12 @@ impl<'f> Feed<'f> {
             let from =
                 inputs(op, cx, (stage.min(stages(op) - 1), run.first + first), ROUTES * ROW_LEN);
             for four in 0..ROUTES / 4 {
-                let (to, row) =
-                    (job.stage(stage).below(first + four / 2 * 8), (lane() >> 3) + four % 2 * 4);
+                let (to, cells) = (
+                    job.stage(stage).below(first + four / 2 * 8),
+                    self.cells[0].moved(four % 2 * 4, 0),
+                );
                 to.fetch(
-                    row,
-                    lane() & 7,
+                    cells,
                     from.part(four * PASS, PASS).cast(),
                     lane() * 16,
                     Mask::splat(true),
@@ -76,7 +80,7 @@ impl<'f> Feed<'f> {
         let dtype = if self.tuned_bits == 16 { Dtype::Bf16 } else { self.job.op.layout.dtype };
         let to = self.job.stage(stage).below(BAND + self.warp * TILE);
         specialised!(bits = self.bits(), [4, 16, 8, 2, 3, 5, 6] => for unit in units.clone() {
-            weights.store(bits, dtype, unit, to);
+            weights.store(bits, dtype, unit, to, self.cells[1]);
         });
     }
 

@@ -12,8 +12,8 @@ use crate::op::Context;
 use crate::ops::linear::patches::Outputs;
 use crate::ops::linear::{Layout, Linear};
 use crate::simt::{
-    Dtype, F32, Kept, Quad, Sheet, Side, Sums, TILE, Tile, await_fetches, lane, own_row, routine,
-    specialised,
+    Dtype, F32, Kept, Quad, Reader, Sheet, Side, Sums, TILE, Tile, await_fetches, lane, own_row,
+    routine, specialised,
 };
 
 /// Tiles across a stage.
@@ -79,6 +79,7 @@ impl Job<'_> {
             feed.load(weights, 1);
             await_fetches::<0>();
         }
+        let (left, right) = (Reader::new(Side::Left, false), Reader::new(Side::Right, false));
         for stage in 0..stages(self.op) {
             for warp in cx.phase() {
                 let (feed, all, next) = (feeds(warp), kept.of(warp), stage + 1);
@@ -89,11 +90,11 @@ impl Job<'_> {
                     let mut rows = all.rows;
                     for own in 0..TILES {
                         if count > 0 {
-                            rows[own] = strip.tile(own as u32, step, Side::Right);
+                            rows[own] = right.tile(strip, own as u32, step);
                         }
                         if (own as u32) < count {
                             all.multiply(own);
-                            all.routes[own] = routes.tile(own as u32, step, Side::Left);
+                            all.routes[own] = left.tile(routes, own as u32, step);
                         }
                         match (step, own, is_tuned) {
                             (0, 0, _) => feed.fetch(next),
@@ -141,9 +142,9 @@ impl Job<'_> {
 
     /// Stages take turns in two places.
     #[inline(always)]
-    pub fn stage(&self, number: u32) -> Sheet {
+    pub fn stage(&self, number: u32) -> Sheet<ROW_LEN> {
         let len = (BAND + PANEL) * ROW_LEN;
-        Sheet { shared: self.cx.shared.part(number % 2 * len, len), row_len: ROW_LEN }
+        Sheet(self.cx.shared.part(number % 2 * len, len))
     }
 }
 

@@ -2,10 +2,10 @@
 //!
 //! The rows change places on the way, so that each lane's sums are those of four neighbouring ones.
 
-use super::STAGE_CHUNKS;
+use super::{ROW_LEN, STAGE_CHUNKS};
 use crate::ops::linear::layout::{Field, GROUP_BYTES, LANES, PLANE_LEN};
 use crate::ops::linear::{Layout, Linear};
-use crate::simt::{Dtype, Mask, Sheet, Span, U32, lane, routine};
+use crate::simt::{Cells, Dtype, Mask, Sheet, Span, U32, lane, routine};
 
 /// The high byte of the f16 1,024.
 const BASE: u32 = 0x6464_6464;
@@ -59,9 +59,22 @@ impl Weights {
         });
     }
 
-    /// Writes one of each lane's four units to the first 16 rows of a sheet.
+    /// Where in the first 16 rows of a sheet each lane's first unit goes.
     #[inline(always)]
-    pub fn store(&self, bits: u32, dtype: Dtype, unit: usize, to: Sheet) {
+    pub fn cells() -> Cells<ROW_LEN> {
+        Cells::new(lane() & 15, (lane() >> 4) * 4)
+    }
+
+    /// Writes one of each lane's four units, from those cells on.
+    #[inline(always)]
+    pub fn store(
+        &self,
+        bits: u32,
+        dtype: Dtype,
+        unit: usize,
+        to: Sheet<ROW_LEN>,
+        first: Cells<ROW_LEN>,
+    ) {
         routine!({
             let (mut pairs, scale) = ([U32::splat(0); 4], to_f16(self.scale, dtype));
             for i in 0..4 {
@@ -73,7 +86,7 @@ impl Weights {
                         .affine_pair(scale)
                 };
             }
-            to.put(lane() & 15, (lane() >> 4) * 4 + unit as u32, pairs);
+            to.put(first.moved(0, unit as u32), pairs);
         })
     }
 
