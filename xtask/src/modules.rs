@@ -12,15 +12,16 @@ use deltastep_ptx::{DELTA_STEP, FAST, GRAD, Module, OPS, PREFILL, PROGRAM};
 /// The step's general kernel, sized for the largest head, sits at its limit on registers.
 const MAX_GENERAL_SPILL_BYTES: u32 = 32;
 
-/// The largest ops miss their 128 registers by a few.
+/// The largest ops miss their registers by a few.
 const MAX_LARGE_OP_SPILL_BYTES: u32 = 128;
-const LARGE_OPS: [&CStr; 6] = [
+const LARGE_OPS: [&CStr; 7] = [
     c"op_linear",
     c"op_rho",
     c"op_attention",
     c"prefill_product",
     c"prefill_ready",
     c"prefill_scan",
+    c"fast_multiply",
 ];
 
 /// The program kernel holds all of that code, and gives the step a quarter fewer registers.
@@ -103,7 +104,7 @@ pub fn all() -> [Contents; Module::COUNT] {
         Contents {
             module: &FAST,
             kernels: ops(Image::Fast).collect(),
-            max_image_bytes: 1_400_000,
+            max_image_bytes: 1_100_000,
             max_reloaded_bytes: 0,
             may_unroll: false,
         },

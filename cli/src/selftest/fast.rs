@@ -85,7 +85,9 @@ mod tests {
     /// The plain bodies model a GPU's tensor cores. An error of zero would mean that the exact kernels ran.
     #[test]
     fn each_row_reaches_the_fast_kernels() {
-        let processor = Processor::plain_cpu();
+        let (_, device) = Device::each_cpu().next().unwrap();
+        let mut processor = Processor::plain_cpu();
+        processor.device = device;
         let rows = rows(&processor).unwrap();
         assert_eq!(rows.len(), CHOSEN.len() + maps().len());
         for row in rows {

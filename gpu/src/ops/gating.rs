@@ -12,7 +12,7 @@ use crate::math::Floats;
 use crate::math::{quick, sigmoid};
 #[cfg(target_arch = "nvptx64")]
 use crate::simt::F32;
-use crate::simt::{Quad, each, routine};
+use crate::simt::{Quad, routine};
 
 /// The constants in the formula.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,19 +67,21 @@ impl Gating {
         ))
     }
 
-    /// Likewise for the fast prefill. SiLU without a limit hides nothing, and needs no check.
+    /// Likewise for the fast prefill.
     #[inline(always)]
     pub(crate) fn apply_quickly(&self, gate: Quad, up: Quad) -> Quad {
         routine!({
-            let sigmoid = quick::sigmoid;
-            if self.cubic == 0.0 && self.limit == f32::INFINITY {
-                return gate * each!(sigmoid(gate * self.linear)) * (up + self.up_shift);
-            }
             let mut y = gate;
             for i in 0..4 {
-                y.0[i] = self.with(gate.0[i], up.0[i], sigmoid);
+                y.0[i] = self.with(gate.0[i], up.0[i], quick::sigmoid);
             }
             Quad::select(gate.is_finite() & up.is_finite(), y, f32::NAN.into())
         })
+    }
+
+    /// Whether it is just silu(gate)·up.
+    #[inline(always)]
+    pub(crate) fn is_plain_silu(&self) -> bool {
+        *self == Self { linear: 1.0, cubic: 0.0, limit: f32::INFINITY, up_shift: 0.0 }
     }
 }

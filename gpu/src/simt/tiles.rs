@@ -81,7 +81,13 @@ impl Tile {
         Self([a, b, c, d])
     }
 
-    /// Writes it for [`Self::load`].
+    /// Where a left factor that lies lane by lane has the pair from an even `column` on.
+    #[inline(always)]
+    pub fn word_of(row: u32, column: U32) -> U32 {
+        (column & 6) * 2 + (column >> 3) * 2 + (row % 8 * 16 + row / 8)
+    }
+
+    /// Writes it lane by lane, for [`Self::load`].
     #[inline(always)]
     pub fn store(self, to: Span<f32>, side: Side) {
         to.part(0u32, TILE_LEN).store(Quad::from_bits(self.ordered(side).0));

@@ -2,12 +2,12 @@
 
 use std::thread;
 
-use deltastep::Device;
+use deltastep::{Capacity, Device};
 use deltastep_reference::Rng;
 use deltastep_reference::delta::Config;
 use deltastep_tests::caller::{Caller, Driver};
 use deltastep_tests::shapes::EACH_KERNEL;
-use deltastep_tests::{Layer, Run, Target, assert_same_bits, options_for, test_on};
+use deltastep_tests::{Layer, Rig, Run, Target, assert_same_bits, options_for, test_on};
 
 test_on!([cpu, stand_in, gpu, unmapped]:
     a_step_moves_from_thread_to_thread,
@@ -81,7 +81,8 @@ fn a_step_on_the_cpu_fits_the_stack_that_the_manual_names() {
     let layer = Layer::seeded(Config::gdn(2, 256).with_value_dim(512), rng);
     let token = layer.token(1, rng);
     for (bodies, device) in Device::each_cpu() {
-        let step = || layer.on(&device, 1).advance(&[0], &token);
+        let step =
+            || Rig::new(&layer, &device, Capacity::ONE).as_mut().unwrap().advance(&[0], &token);
         let output = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(96 << 10);
             thread.spawn_scoped(scope, step).unwrap().join().unwrap()

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::env;
 
-use deltastep::{Capacity, Device, Dtype, Error};
+use deltastep::{Capacity, Device, Dtype, Error, PrefillMode};
 use deltastep_check::{Case, DTYPES, Room, Schedule, Trace, Twin, cases, slices};
 use deltastep_reference::Rng;
 use deltastep_stand_in::Board;
@@ -156,6 +156,10 @@ fn every_op_has_a_case() {
         if twin.prefills() {
             twin.start(&device, Capacity::ONE.with_prefill(1), &mut Room::default()).unwrap();
         }
+    }
+    let fast = Capacity::ONE.with_prefill(1).with_prefill_mode(PrefillMode::Fast);
+    for twin in cases().iter().map(|case| case.twin(Dtype::F16)).filter(Twin::prefills) {
+        twin.start(&device, fast, &mut Room::default()).unwrap();
     }
     // Only a model has a sampler that pieces skip.
     Level::Model.prefilling_on(&device, 1);

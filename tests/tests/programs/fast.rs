@@ -13,6 +13,7 @@ use crate::linear::storages;
 test_on!([plain, gpu]:
     every_case_is_near_the_exact_mode,
     maps_of_every_format_are_near,
+    the_maps_of_a_model_are_near,
     inputs_of_any_size_keep_their_digits,
     runs_of_experts_may_have_any_length,
     attention_with_any_heads_is_near,
@@ -92,6 +93,17 @@ fn maps_of_every_format_are_near(device: &Device) {
             &format!("{shape:?}"),
         );
     }
+}
+
+/// Outputs in f32 without a bias have code of their own, which a strip at the matrix's end does not take.
+fn the_maps_of_a_model_are_near(device: &Device) {
+    let (mut t, rng) = (Twin::new(), &mut Rng::new(714));
+    let shape = MapShape::new(140, 64, Storage::Affine { bits: 4, group: 64, scale_dtype: Bf16 });
+    let (x, [plain, gated]) = (t.input(64, F32), [(); 2].map(|()| t.output(140, F32)));
+    shape.seeded(&mut t, rng).apply(&mut t, x, plain);
+    MapShape { gating: Some(Gating::SILU), ..shape }.seeded(&mut t, rng).apply(&mut t, x, gated);
+    Map { residual: Some(plain), ..shape.seeded(&mut t, rng) }.apply(&mut t, x, plain);
+    assert_near(&t, device, Schedule::new(327).as_prefills(327), IN_F16, "327 tokens");
 }
 
 fn inputs_of_any_size_keep_their_digits(device: &Device) {

@@ -89,9 +89,13 @@ impl Job<'_> {
         }
         for chunk in 0..cx.tokens().div_ceil(TILE) {
             for warp in cx.phase() {
-                self.fetch(chunk + RING - 1, warp);
+                // With no branch between them, the copies hide among the products.
                 if let Some(tile) = self.tile_of(warp) {
-                    self.store(update(states.of(warp), self.place(chunk), warp), chunk, tile);
+                    let o = update(states.of(warp), self.place(chunk), warp);
+                    self.fetch(chunk + RING - 1, warp);
+                    self.store(o, chunk, tile);
+                } else {
+                    self.fetch(chunk + RING - 1, warp);
                 }
                 await_fetches::<{ RING - 2 }>();
             }
@@ -116,11 +120,9 @@ impl Job<'_> {
     /// Starts a warp's part in copying a chunk's record, if there is such a chunk.
     #[inline(always)]
     fn fetch(&self, chunk: u32, warp: u32) {
-        if chunk * TILE >= self.cx.tokens() {
-            return;
-        }
-        let (from, to) =
-            (record(&self.step.layout, self.cx, self.head, chunk).cast(), self.place(chunk));
+        let (last, to) = (self.cx.tokens().div_ceil(TILE) - 1, self.place(chunk));
+        let from = record(&self.step.layout, self.cx, self.head, chunk.min(last)).cast();
+        let exists = Mask::splat(chunk <= last);
         for turn in 0..VALUES.div_ceil(WARPS * PASS) {
             let place = lane() * 4 + (turn * WARPS + warp) * PASS;
             let is_inside = if (turn + 1) * WARPS * PASS <= VALUES {
@@ -128,14 +130,14 @@ impl Job<'_> {
             } else {
                 place.less_than(VALUES)
             };
-            to.fetch(place, from, place * 4, is_inside);
+            to.fetch(place, from, place * 4, exists & is_inside);
         }
         let place = lane() * 4 + VALUES + warp * TILE_LEN;
         to.fetch(
             place,
             from,
             (place + self.tiles.start * TILE_LEN) * 4,
-            Mask::splat(self.tile_of(warp).is_some()),
+            exists & Mask::splat(self.tile_of(warp).is_some()),
         );
     }
 

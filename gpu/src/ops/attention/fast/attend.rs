@@ -169,16 +169,19 @@ impl Job<'_> {
         dtype: Dtype,
     ) {
         let Seat { tile, head, .. } = self.seat(warp);
-        let (queries, own) =
-            (queries(self.layout, self.cx, tile, head), own_row(0) * 8 + (lane() & 3));
-        for stride in 0..slab.width / (STRIDE * TILE) {
-            let mut all = [Tile::zeros(); STRIDE as usize];
-            let tiles =
-                queries.part((slab.first / TILE + stride * STRIDE) * TILE_LEN, STRIDE * TILE_LEN);
-            for i in 0..4 * STRIDE {
-                let start = i / 4 * TILE_LEN + i % 2 * (TILE_LEN / 2) + i / 2 % 2 * 4;
-                [all[i as usize / 4].0[i as usize % 4]] = tiles.words(start, own);
+        let queries = queries(self.layout, self.cx, tile, head);
+        let load = |stride: u32| {
+            let (mut all, first) =
+                ([Tile::zeros(); STRIDE as usize], slab.first / TILE + stride * STRIDE);
+            let tiles = queries.part(first * TILE_LEN, STRIDE * TILE_LEN);
+            for i in 0..STRIDE {
+                all[i as usize] = Tile(tiles.words(i * TILE_LEN, lane() * 4));
             }
+            all
+        };
+        let (strides, mut next) = (slab.width / (STRIDE * TILE), load(0));
+        for stride in 0..strides {
+            let all = core::mem::replace(&mut next, load((stride + 1).min(strides - 1)));
             let keys = Sheet(keys.0.after(stride * STRIDE * TILE / 2));
             for across in 0..STRIDE {
                 for down in 0..TILES {

@@ -30,7 +30,7 @@ pub const fn takes(layout: &Layout) -> bool {
 }
 
 /// The scratch that so many tokens take. It holds the queries: for each tile of tokens and each head,
-/// a run of tiles, row by row. Zeros fill the last stride.
+/// a run of tiles, lane by lane. Zeros fill the last stride.
 pub const fn scratch_len(layout: &Layout, tokens: u32) -> u64 {
     (tokens.div_ceil(TILE) * heads(layout)) as u64 * queries_len(layout) as u64
 }

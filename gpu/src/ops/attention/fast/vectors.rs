@@ -10,7 +10,7 @@ use crate::ops::attention::rope::Turns;
 use crate::ops::attention::{
     Attention, ENTRIES, KEY, KEY_NORM, QUERY, QUERY_NORM, SECOND_PART, SECOND_QUERY, TURNS,
 };
-use crate::simt::{Elements, F32, Mask, NOWHERE, Quad, Span, TILE, TILE_LEN, lane, passes};
+use crate::simt::{Elements, F32, Mask, NOWHERE, Quad, Span, TILE, TILE_LEN, Tile, lane, passes};
 
 /// The op that readies the queries if its attention attends, and else the entries.
 #[derive(Clone, Copy, Debug)]
@@ -90,20 +90,22 @@ impl Vectors {
         x: Quad,
     ) -> Mask {
         let (layout, element) = (&self.0.layout, lane() * 4 + elements.start);
-        let (to, place): (Span<f32>, _) = if self.0.attends {
-            let place = (element >> TILE.ilog2()) * TILE_LEN
-                + (((element & (TILE - 1)) + vector.token % TILE * TILE) >> 1);
-            (queries(layout, cx, vector.token / TILE, vector.head), place)
+        let (is_inside, pairs) = (element.less_than(elements.end), x.to_pairs(layout.dtype));
+        if self.0.attends {
+            let to = queries(layout, cx, vector.token / TILE, vector.head).cast::<u32>();
+            for i in 0..2 {
+                let column = element + 2 * i as u32;
+                let place = (column >> TILE.ilog2()) * TILE_LEN
+                    + Tile::word_of(vector.token % TILE, column & (TILE - 1));
+                to.put(is_inside.select_bits(place, NOWHERE), pairs[i]);
+            }
         } else {
             let (head, size) =
                 (layout.head_start(cx.slots.get(0).into(), vector.head), layout.entry_bytes());
             let start = head + u64::from(vector.position) * u64::from(size);
-            (cx.flat::<u8>(ENTRIES).part(start, size).cast(), element >> 1)
-        };
-        to.put_words(
-            element.less_than(elements.end).select_bits(place, NOWHERE),
-            x.to_pairs(layout.dtype),
-        );
+            let to: Span<f32> = cx.flat::<u8>(ENTRIES).part(start, size).cast();
+            to.put_words(is_inside.select_bits(element >> 1, NOWHERE), pairs);
+        }
         x.is_within(layout.dtype.overflow())
     }
 }

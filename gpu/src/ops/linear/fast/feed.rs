@@ -50,21 +50,15 @@ impl<'f> Feed<'f> {
     #[inline(always)]
     pub fn fetch(&self, stage: u32) {
         let (job @ Job { op, cx, run, .. }, first) = (self.job, self.warp * ROUTES);
-        if self.tuned_bits != 0 || first < run.routes {
-            let from =
-                inputs(op, cx, (stage.min(stages(op) - 1), run.first + first), ROUTES * ROW_LEN);
-            for four in 0..ROUTES / 4 {
-                let (to, cells) = (
-                    job.stage(stage).below(first + four / 2 * 8),
-                    self.cells[0].moved(four % 2 * 4, 0),
-                );
-                to.fetch(
-                    cells,
-                    from.part(four * PASS, PASS).cast(),
-                    lane() * 16,
-                    Mask::splat(true),
-                );
-            }
+        let place = (stage.min(stages(op) - 1), run.first + first.min(run.routes - 1));
+        let (from, active) =
+            (inputs(op, cx, place, ROUTES * ROW_LEN), Mask::splat(first < run.routes));
+        for four in 0..ROUTES / 4 {
+            let (to, cells) = (
+                job.stage(stage).below(first + four / 2 * 8),
+                self.cells[0].moved(four % 2 * 4, 0),
+            );
+            to.fetch(cells, from.part(four * PASS, PASS).cast(), lane() * 16, active);
         }
     }
 
@@ -85,7 +79,12 @@ impl<'f> Feed<'f> {
     }
 
     #[inline(always)]
+    pub fn is_tuned(&self) -> bool {
+        self.tuned_bits != 0
+    }
+
+    #[inline(always)]
     fn bits(&self) -> u32 {
-        if self.tuned_bits == 0 { self.job.op.layout.bits } else { self.tuned_bits }
+        if self.is_tuned() { self.tuned_bits } else { self.job.op.layout.bits }
     }
 }

@@ -5,16 +5,13 @@
 //! spreads its other accesses between the products.
 
 use super::feed::Feed;
+use super::finish::{AllSums, Finish};
 use super::multiply::Run;
 use super::weights::Weights;
-use super::{BAND, PANEL, ROW_LEN, STRIPS, TILES, WARPS, factors, stages};
+use super::{BAND, PANEL, ROW_LEN, SIDE, STRIPS, TILES, WARPS, stages};
 use crate::op::Context;
-use crate::ops::linear::patches::Outputs;
 use crate::ops::linear::{Layout, Linear};
-use crate::simt::{
-    Dtype, F32, Kept, Quad, Reader, Sheet, Side, Sums, TILE, Tile, await_fetches, lane, own_row,
-    routine, specialised,
-};
+use crate::simt::{Dtype, Kept, Reader, Sheet, Side, Sums, TILE, Tile, await_fetches, specialised};
 
 /// Tiles across a stage.
 const STEPS: u32 = 2 * ROW_LEN / TILE;
@@ -29,8 +26,7 @@ pub(super) struct Job<'j> {
 /// What a warp keeps from stage to stage.
 #[derive(Clone, Copy)]
 struct Registers {
-    /// For each of its tiles of routes, the sums with each of its tiles of rows.
-    sums: [[Sums; TILES]; TILES],
+    sums: AllSums,
     /// The factors of the next products.
     routes: [Tile; TILES],
     rows: [Tile; TILES],
@@ -55,18 +51,17 @@ impl Job<'_> {
         let sums = [[Sums::default(); TILES]; TILES];
         let mut kept =
             Kept::new(Registers { sums, routes: zeros, rows: zeros, weights: Weights::zeros() });
-        let is_tuned = self.run.routes > BAND - TILE
-            && matches!((bits, dtype), (4 | 8, _) | (16, Dtype::Bf16));
+        let is_tuned = matches!((bits, dtype), (4 | 8, _) | (16, Dtype::Bf16));
         specialised!(tuned_bits = if is_tuned { bits } else { 0 }, [4, 16, 8, 0] => self.add_up(&mut kept, tuned_bits));
         for warp in self.cx.block.warps() {
             self.finish(kept.of(warp), warp);
         }
     }
 
-    /// A whole band of a usual format has `tuned_bits`, and a loop without branches.
+    /// A usual format has `tuned_bits`, and a loop without branches.
     #[inline(always)]
     fn add_up(&self, kept: &mut Kept<Registers, { WARPS as usize }>, tuned_bits: u32) {
-        let (cx, is_tuned) = (self.cx, tuned_bits != 0);
+        let cx = self.cx;
         let feeds = cx.block.early(
             #[inline(always)]
             |warp| Feed::new(self, warp, tuned_bits),
@@ -79,59 +74,63 @@ impl Job<'_> {
             feed.load(weights, 1);
             await_fetches::<0>();
         }
-        let (left, right) = (Reader::new(Side::Left, false), Reader::new(Side::Right, false));
+        let readers = [Reader::new(Side::Left, false), Reader::new(Side::Right, false)];
         for stage in 0..stages(self.op) {
             for warp in cx.phase() {
-                let (feed, all, next) = (feeds(warp), kept.of(warp), stage + 1);
-                let count = if is_tuned { TILES as u32 } else { self.route_tiles(warp) };
-                let routes = self.stage(stage).below(first_route_tile(warp) * TILE);
-                let strip = self.stage(stage).below(BAND + warp % STRIPS * TILES as u32 * TILE);
-                for step in 0..STEPS {
-                    let mut rows = all.rows;
-                    for own in 0..TILES {
-                        if count > 0 {
-                            rows[own] = right.tile(strip, own as u32, step);
-                        }
-                        if (own as u32) < count {
-                            all.multiply(own);
-                            all.routes[own] = left.tile(routes, own as u32, step);
-                        }
-                        match (step, own, is_tuned) {
-                            (0, 0, _) => feed.fetch(next),
-                            (1, _, true) => feed.store(&all.weights, next, own..own + 1),
-                            (1, 3, false) => feed.store(&all.weights, next, 0..4),
-                            (2, 0, _) => feed.load(&mut all.weights, next + 1),
-                            _ => {}
-                        }
-                    }
-                    all.rows = rows;
+                let (feed, all) = (feeds(warp), kept.of(warp));
+                if first_route(warp) < self.run.routes {
+                    self.multiply(all, &feed, &readers, stage, warp);
+                } else {
+                    feed.fetch(stage + 1);
+                    feed.store(&all.weights, stage + 1, 0..4);
+                    feed.load(&mut all.weights, stage + 2);
                 }
                 await_fetches::<0>();
             }
         }
     }
 
+    /// One stage, but for its last step, while the next is filled.
     #[inline(always)]
-    fn finish(&self, all: &mut Registers, warp: u32) {
-        let (&Self { op, cx, ref run, .. }, tile) = (self, self.first_tile(warp % STRIPS));
-        for own in 0..TILES {
-            all.multiply(own);
-        }
-        for own in 0..TILES {
-            let first = (first_route_tile(warp) + own as u32) * TILE;
-            if first < run.routes && tile < op.tiles.get() {
-                let routes = (run.first + first, TILE.min(run.routes - first));
-                let outputs =
-                    Outputs { op, cx, expert: run.expert, routes, tile, column: (lane() & 3) * 4 };
-                routine!(finish_tiles(&outputs, &all.sums[own]));
+    fn multiply(
+        &self,
+        all: &mut Registers,
+        feed: &Feed,
+        [left, right]: &[Reader<ROW_LEN>; 2],
+        stage: u32,
+        warp: u32,
+    ) {
+        let routes = self.stage(stage).below(first_route(warp));
+        let strip = self.stage(stage).below(BAND + warp % STRIPS * SIDE);
+        for step in 0..STEPS {
+            let mut rows = all.rows;
+            for own in 0..TILES {
+                rows[own] = right.tile(strip, own as u32, step);
+                all.multiply(own);
+                all.routes[own] = left.tile(routes, own as u32, step);
+                match (step, own, feed.is_tuned()) {
+                    (0, 0, _) => feed.fetch(stage + 1),
+                    (1, _, true) => feed.store(&all.weights, stage + 1, own..own + 1),
+                    (1, 3, false) => feed.store(&all.weights, stage + 1, 0..4),
+                    (2, 0, _) => feed.load(&mut all.weights, stage + 2),
+                    _ => {}
+                }
             }
+            all.rows = rows;
         }
     }
 
-    /// Those of the run from a warp's first on.
     #[inline(always)]
-    fn route_tiles(&self, warp: u32) -> u32 {
-        self.run.routes.div_ceil(TILE).saturating_sub(first_route_tile(warp))
+    fn finish(&self, all: &mut Registers, warp: u32) {
+        let (&Self { op, cx, ref run, .. }, tile, first) =
+            (self, self.first_tile(warp % STRIPS), first_route(warp));
+        if first < run.routes && tile < op.tiles.get() {
+            for own in 0..TILES {
+                all.multiply(own);
+            }
+            let routes = (run.first + first, SIDE.min(run.routes - first));
+            Finish { op, cx, expert: run.expert, routes, tile }.write(&mut all.sums);
+        }
     }
 
     /// A strip's first tile in the matrix, which may lie past its end.
@@ -150,24 +149,6 @@ impl Job<'_> {
 
 /// A warp's first, in the run.
 #[inline(always)]
-fn first_route_tile(warp: u32) -> u32 {
-    warp / STRIPS * TILES as u32
-}
-
-#[inline(always)]
-fn finish_tiles(outputs: &Outputs<{ 2 * TILES }>, sums: &[Sums; TILES]) {
-    let (&Outputs { op, cx, routes, .. }, residuals) = (outputs, outputs.residuals());
-    let (factors, mut y) = (factors(op, cx, routes.0, routes.1), [Quad::default(); 2 * TILES]);
-    for half in 0..2 {
-        let factor = F32::from_bits(factors.pick(own_row(half)));
-        for tile in 0..TILES {
-            y[2 * tile + half] = sums[tile].0[half] * factor;
-        }
-    }
-    outputs.finish(
-        y,
-        residuals,
-        #[inline(always)]
-        |gate, up| op.gating.apply_quickly(gate, up),
-    );
+fn first_route(warp: u32) -> u32 {
+    warp / STRIPS * SIDE
 }

@@ -9,6 +9,7 @@
 //! With experts, a band is cut into runs of routes that share one.
 
 mod feed;
+mod finish;
 mod job;
 mod multiply;
 mod narrow;
@@ -25,6 +26,7 @@ use crate::simt::{Span, TILE, Tensor};
 /// A warp has so many tiles of routes, and of rows. Their sums take half of its registers, and with
 /// fewer the tensor cores would wait for shared memory.
 const TILES: usize = 4;
+const SIDE: u32 = TILES as u32 * TILE;
 
 /// Warps side by side across a panel.
 const STRIPS: u32 = 2;
@@ -33,8 +35,8 @@ const STRIPS: u32 = 2;
 const WARPS: u32 = 8;
 
 /// Routes in a band, and rows in a panel.
-const BAND: u32 = WARPS / STRIPS * TILES as u32 * TILE;
-const PANEL: u32 = STRIPS * TILES as u32 * TILE;
+const BAND: u32 = WARPS / STRIPS * SIDE;
+const PANEL: u32 = STRIPS * SIDE;
 
 /// Chunks in a stage. Two such stages are all the shared memory that some GPUs have.
 const STAGE_CHUNKS: u32 = 2;

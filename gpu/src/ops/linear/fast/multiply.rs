@@ -26,17 +26,20 @@ impl Op for Multiply {
     const WARPS: u32 = WARPS;
 
     fn blocks(&self, _sequences: u32, tokens: u32) -> u32 {
-        self.panels() * (tokens * self.0.routes.get()).div_ceil(BAND)
+        self.panels() * (tokens * self.0.routes.get()).div_ceil(BAND / 2)
     }
 
     /// A task is one band of one panel. A panel's bands follow each other, so its weights stay in the cache.
+    /// A band is halved only if each half then has a block, since both convert all of the weights.
     #[inline(always)]
     fn run(&self, cx: &Context) {
         let (op, routes) = (&self.0, routes(&self.0, cx));
-        let bands = routes.div_ceil(BAND).max(1);
+        let has_blocks = self.panels() * routes.div_ceil(BAND / 2) <= cx.block.count();
+        let band = if has_blocks { BAND / 2 } else { BAND };
+        let bands = routes.div_ceil(band).max(1);
         for task in cx.share.of(self.panels() * bands) {
-            let (panel, mut first) = (task / bands, task % bands * BAND);
-            let end = routes.min(first + BAND);
+            let (panel, mut first) = (task / bands, task % bands * band);
+            let end = routes.min(first + band);
             while first < end {
                 let run = Run::new(cx, first, end);
                 first += run.routes;
