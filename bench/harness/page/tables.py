@@ -207,7 +207,7 @@ def _policies(entries: Sequence[Entry]) -> dict[str, str]:
 
     timed = [entry for entry in entries if entry.get("CPU", "p50_us")]
     timed.sort(key=lambda entry: entry.figures["image_bytes"])
-    sentences = []
+    modes: dict[str, list[str]] = {}
     for mode in ("resident", "launched") if timed else ():
         loses = [it.cells[mode]["p50_us"] >= it.cells["CPU"]["p50_us"] for it in timed]
         first = max((index + 1 for index, lost in enumerate(loses) if lost), default=0)
@@ -216,7 +216,8 @@ def _policies(entries: Sequence[Entry]) -> dict[str, str]:
         else:
             size = f"{timed[first].figures['image_bytes'] / 1e3:,.0f} KB"
             where = f"from the policy of {size} on" if first else "at all of these sizes"
-        sentences.append(f"When {mode}, the GPU is the faster {where}.")
+        modes.setdefault(where, []).append(mode)
+    sentences = (f"When {' or '.join(it)}, the GPU is the faster {at}." for at, it in modes.items())
     return {"policies": table(entries, columns), "crossover": " ".join(sentences)}
 
 
