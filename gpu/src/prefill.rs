@@ -12,7 +12,7 @@ use crate::ops::attention::MergeMany;
 use crate::ops::attention::fast::{self as fast_attention, Attend, Gate, Vectors};
 use crate::ops::linear::fast::{self as fast_linear, Multiply, Narrow};
 use crate::ops::linear::prefill::{self as linear, Product, Round};
-use crate::ops::linear::{Linear, Sizes, patches};
+use crate::ops::linear::{Linear, Sizes};
 use crate::simt::{PREFILLS_ON_TILES, Tensor};
 
 /// The operand that is the scratch. Its contents last until the ops of one [`Launches`] have run.
@@ -42,7 +42,7 @@ impl Means {
             (Self::Fast, Settings::Linear(map)) if !fast_linear::suits(map, operands) => {
                 Self::Warps
             }
-            (Self::TensorCores, Settings::Linear(map)) if !patches::are_aligned(map, operands) => {
+            (Self::TensorCores, Settings::Linear(map)) if !linear::suits(map, operands) => {
                 Self::Warps
             }
             _ => self,

@@ -35,7 +35,7 @@ impl Twin {
         rng: &mut Rng,
     ) -> Id<Matrix> {
         let shape = self.shape(outputs, inputs, storage);
-        let (arrays, values) = Arrays::seeded(outputs, inputs, storage, rng);
+        let (arrays, values) = Arrays::seeded(outputs, inputs, storage, self.matrix_gain, rng);
         self.weight(
             values,
             move |b| b.matrix(NAME, shape),
@@ -53,8 +53,9 @@ impl Twin {
         rng: &mut Rng,
     ) -> Id<Matrix> {
         let shape = self.shape(outputs, inputs, storage).with_experts(experts);
-        let (stack, values): (Vec<_>, Vec<_>) =
-            (0..experts).map(|_| Arrays::seeded(outputs, inputs, storage, rng)).unzip();
+        let (stack, values): (Vec<_>, Vec<_>) = (0..experts)
+            .map(|_| Arrays::seeded(outputs, inputs, storage, self.matrix_gain, rng))
+            .unzip();
         self.weight(
             values.concat(),
             move |b| b.matrix(NAME, shape),
@@ -85,8 +86,14 @@ enum Arrays {
 
 impl Arrays {
     /// Also returns the weights that they stand for.
-    fn seeded(outputs: usize, inputs: usize, storage: Storage, rng: &mut Rng) -> (Self, Vec<f64>) {
-        let (len, size) = (outputs * inputs, (3.0 / inputs as f32).sqrt());
+    fn seeded(
+        outputs: usize,
+        inputs: usize,
+        storage: Storage,
+        gain: f32,
+        rng: &mut Rng,
+    ) -> (Self, Vec<f64>) {
+        let (len, size) = (outputs * inputs, gain * (3.0 / inputs as f32).sqrt());
         match storage {
             Storage::Float(dtype) => {
                 let values = Values::new(&rng.uniform(len, -size, size), dtype);

@@ -41,6 +41,8 @@ pub struct Twin {
     pub(crate) tolerance: f64,
     /// Of the inputs, and of the states that sequences start from.
     pub(crate) seed: u64,
+    /// What later matrices multiply the size of their inputs by, roughly.
+    pub matrix_gain: f32,
 }
 
 /// Anything that has a handle.
@@ -96,6 +98,7 @@ impl Twin {
             tokens: TOKENS,
             tolerance: TOLERANCE,
             seed: 0,
+            matrix_gain: 1.0,
             allows_masks: false,
         }
     }

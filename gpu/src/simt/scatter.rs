@@ -35,7 +35,7 @@ impl Shared {
     }
 }
 
-/// A few rows and columns of a tensor that [is aligned](Tensor::is_aligned). Its columns start and end
+/// A few rows and columns of a tensor that [has such](Tensor::has_patches). Its columns start and end
 /// at multiples of four.
 #[derive(Clone, Copy)]
 pub(crate) struct Patch {
@@ -51,6 +51,16 @@ pub(crate) struct Patch {
 pub(crate) type Spot = (U32, U32, u32);
 
 impl Tensor {
+    /// Whether its rows are so close that offsets in bytes among 64 of them fit in a word.
+    pub(crate) fn has_near_rows(&self) -> bool {
+        self.row_stride <= 1 << 24
+    }
+
+    /// Whether they are aligned too.
+    pub(crate) fn has_patches(&self) -> bool {
+        self.is_aligned() && self.has_near_rows()
+    }
+
     /// So many `rows` and `columns`, at least one of each, from these on.
     #[inline(always)]
     pub(crate) fn patch(&self, (row, rows): (u32, u32), (column, columns): (u32, u32)) -> Patch {

@@ -15,6 +15,7 @@ test_on!([plain, gpu]:
     maps_of_every_format_are_near,
     the_maps_of_a_model_are_near,
     inputs_of_any_size_keep_their_digits,
+    small_scales_keep_their_digits,
     runs_of_experts_may_have_any_length,
     attention_with_any_heads_is_near,
 );
@@ -114,6 +115,16 @@ fn inputs_of_any_size_keep_their_digits(device: &Device) {
         MapShape::new(16, 96, Storage::Float(Bf16)).seeded(&mut t, rng).apply(&mut t, x, y);
         assert_near(&t, device, Schedule::new(3).as_prefills(3), IN_F16, &format!("{size:e}"));
     }
+}
+
+/// The weights are near 1e-5, and their scales would be zero or the least step of f16.
+fn small_scales_keep_their_digits(device: &Device) {
+    let (mut t, rng) = (Twin::new(), &mut Rng::new(715));
+    t.matrix_gain = 1e-4;
+    let (x, y) = (t.input(128, F32), t.output(16, F32));
+    let storage = Storage::Affine { bits: 8, group: 32, scale_dtype: Bf16 };
+    MapShape::new(16, 128, storage).seeded(&mut t, rng).apply(&mut t, x, y);
+    assert_near(&t, device, Schedule::new(3).as_prefills(3), IN_BF16, "8 bits");
 }
 
 /// Each token has a run of its own, and those lie across the bands of 256 routes.

@@ -1,8 +1,10 @@
 //! A prefill of any op has the bits of stepping.
 
 use deltastep::Dtype::{Bf16, F16, F32};
-use deltastep::{Capacity, Device};
-use deltastep_check::{DTYPES, Map, MapShape, Schedule, Storage, Twin, cases, network};
+use deltastep::{Capacity, Device, Error, Prefill, PrefillMode};
+use deltastep_check::{
+    DTYPES, Map, MapShape, Room, Schedule, Storage, Twin, cases, network, slices,
+};
 use deltastep_reference::Rng;
 use deltastep_reference::experts::Gating;
 use deltastep_tests::shapes::pick;
@@ -10,6 +12,9 @@ use deltastep_tests::{assert_same_results, test_on};
 
 test_on!([cpu, mapped, gpu, older_images]: every_case_has_the_bits_of_stepping);
 test_on!([cpu, gpu, older_images]: a_quantised_map_of_any_shape_has_the_bits_of_stepping);
+test_on!([cpu, gpu]: a_map_that_ends_a_piece_fails_it_from_any_warp, a_bad_id_fails_a_stack_of_one);
+
+const FOUR_BITS: Storage = Storage::Affine { bits: 4, group: 64, scale_dtype: Bf16 };
 
 #[track_caller]
 fn assert_as_stepping(
@@ -40,6 +45,41 @@ fn every_case_has_the_bits_of_stepping(device: &Device) {
         let schedule = Schedule::split(vec![1, twin.tokens() - 1]).with_batch(2).as_prefills(3);
         assert_as_stepping(&twin, device, &schedule, twin.tokens(), case.name());
     }
+}
+
+/// One piece of 250 tokens, in which the last input of `token` starts with `bad`.
+#[track_caller]
+fn assert_fails_at(token: usize, bad: f32, twin: &Twin, device: &Device) {
+    for mode in [PrefillMode::Exact, PrefillMode::Fast] {
+        let (capacity, room) =
+            (Capacity::ONE.with_prefill(250).with_prefill_mode(mode), &mut Room::default());
+        let (mut rig, mut inputs) =
+            (twin.start(device, capacity, room).unwrap(), twin.seeded_inputs(0..1, 0..250));
+        let last = inputs.last_mut().unwrap();
+        let width = last.len() / 250;
+        last[token * width] = bad;
+        let (outcome, _) = rig.attempt_prefill(0, &mut Prefill::new(250), 250, &slices(&inputs));
+        let is_named =
+            matches!(outcome, Err(Error::NonFinite { taken, .. }) if taken == Some(token));
+        assert!(is_named, "{outcome:?} for token {token}, {mode:?}");
+    }
+}
+
+/// Its first warp commits, and must wait for the others' checks.
+fn a_map_that_ends_a_piece_fails_it_from_any_warp(device: &Device) {
+    let (mut t, rng) = (Twin::new(), &mut Rng::new(702));
+    let (x, residual, y) = (t.input(64, F32), Some(t.input(16, F32)), t.output(16, F32));
+    Map { residual, ..MapShape::new(16, 64, FOUR_BITS).seeded(&mut t, rng) }.apply(&mut t, x, y);
+    for token in [40, 120, 249] {
+        assert_fails_at(token, f32::NAN, &t, device);
+    }
+}
+
+fn a_bad_id_fails_a_stack_of_one(device: &Device) {
+    let (mut t, rng) = (Twin::new(), &mut Rng::new(703));
+    let (x, ids, y) = (t.input(64, F32), Some(t.expert_ids(1, 1)), t.output(16, F32));
+    Map { ids, ..MapShape::new(16, 64, FOUR_BITS).seeded(&mut t, rng) }.apply(&mut t, x, y);
+    assert_fails_at(7, 1.0, &t, device);
 }
 
 /// Some rows have an outlier, and so a second term in one pass.

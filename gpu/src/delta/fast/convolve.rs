@@ -11,8 +11,8 @@ const TOKENS: usize = TILE as usize;
 /// Inputs ahead of a chunk that its first token meets.
 const AHEAD: usize = TAPS - 1;
 
-/// One pass of each token of the chunk that starts at token `first`. Those past the last are finite. Also
-/// tells whether the inputs are within their limit; what else is not finite shows in the results.
+/// One pass of each token of the chunk that starts at token `first`. Past the last, the inputs are zero.
+/// Also tells whether they are within their limit; what else is not finite shows in the results.
 #[inline(always)]
 pub(super) fn convolve(channels: &Channels, first: u32, start: u32) -> ([[U32; 2]; TOKENS], Mask) {
     let (&Channels { step, cx, part, head, strip, windows }, taps) =

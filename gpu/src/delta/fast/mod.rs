@@ -32,7 +32,7 @@ pub use norm::Norm;
 pub use scratch::scratch_len;
 pub use sweep::Sweep;
 
-use super::prefill::{G, OUTPUT, Z};
+use super::prefill::{BETA, G, OUTPUT, Z};
 use super::{Decay, Layout, Step};
 use crate::op::MAX_OPERANDS;
 use crate::simt::{PASS, TILE, Tensor};
@@ -57,7 +57,8 @@ pub const fn takes(Layout { key_dim, value_dim, taps, .. }: &Layout) -> bool {
 
 /// Whether they can with these operands: if all that have a row for each head are aligned.
 pub fn suits(step: &Step, operands: &[Tensor; MAX_OPERANDS]) -> bool {
-    let is_aligned = |number: u32| operands[number as usize].is_aligned();
-    [0, 1, 2, Z, OUTPUT].into_iter().all(is_aligned)
-        && (step.rule.decay == Decay::Head || is_aligned(G))
+    let has_patches = |number: u32| operands[number as usize].has_patches();
+    [0, 1, 2, Z, OUTPUT].into_iter().all(has_patches)
+        && [G, BETA].into_iter().all(|number| operands[number as usize].has_near_rows())
+        && (step.rule.decay == Decay::Head || has_patches(G))
 }

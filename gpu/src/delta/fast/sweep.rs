@@ -100,7 +100,7 @@ impl Job<'_> {
                 await_fetches::<{ RING - 2 }>();
             }
         }
-        for warp in cx.block.warps() {
+        for warp in cx.phase() {
             if let Some(tile) = self.tile_of(warp) {
                 self.write(to, tile, states.of(warp));
             }

@@ -8,7 +8,7 @@ use crate::simt::{Patch, Quad, Spot, TILE, Tensor, U32, own_row};
 pub fn are_aligned(op: &Linear, operands: &[Tensor; MAX_OPERANDS]) -> bool {
     let (routes, width) = (op.routes.get(), op.layout.outputs);
     let has_rows =
-        |rows: Tensor| rows.is_aligned() && (routes == 1 || rows.row_stride == routes * width);
+        |rows: Tensor| rows.has_patches() && (routes == 1 || rows.row_stride == routes * width);
     let residual = operands[RESIDUAL as usize];
     width.is_multiple_of(4)
         && has_rows(operands[OUTPUT as usize])

@@ -154,7 +154,7 @@ impl Job<'_> {
             }
             turn += 1;
         }
-        for warp in cx.block.warps() {
+        for warp in cx.phase() {
             let (sums, softmax) = kept.of(warp);
             self.finish(sums, softmax.factors(), self.seat(warp));
         }

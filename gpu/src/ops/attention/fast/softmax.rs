@@ -31,6 +31,10 @@ impl Softmax {
         dtype: Dtype,
     ) -> ([Tile; TILES], [F32; 2]) {
         let (mut scores, mut rescales) = (*scores, self.peaks);
+        // A score that overflows to −∞ must not pass for a masked one.
+        for i in 0..2 * TILES {
+            self.totals[i % 2] = scores[i / 2].0[i % 2].dot(0.0.into(), self.totals[i % 2]);
+        }
         if start + TILES as u32 * TILE > first + 1 {
             for tile in 0..TILES {
                 scores[tile] = masked(scores[tile], start + tile as u32 * TILE, first);

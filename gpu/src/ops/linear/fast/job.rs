@@ -53,7 +53,7 @@ impl Job<'_> {
             Kept::new(Registers { sums, routes: zeros, rows: zeros, weights: Weights::zeros() });
         let is_tuned = matches!((bits, dtype), (4 | 8, _) | (16, Dtype::Bf16));
         specialised!(tuned_bits = if is_tuned { bits } else { 0 }, [4, 16, 8, 0] => self.add_up(&mut kept, tuned_bits));
-        for warp in self.cx.block.warps() {
+        for warp in self.cx.phase() {
             self.finish(kept.of(warp), warp);
         }
     }

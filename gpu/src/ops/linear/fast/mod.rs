@@ -21,7 +21,7 @@ pub use narrow::Narrow;
 use super::{CHUNK, IDS, Linear, X, patches};
 use crate::op::{Context, MAX_OPERANDS};
 use crate::prefill::SCRATCH;
-use crate::simt::{Span, TILE, Tensor};
+use crate::simt::{Dtype, Span, TILE, Tensor};
 
 /// A warp has so many tiles of routes, and of rows. Their sums take half of its registers, and with
 /// fewer the tensor cores would wait for shared memory.
@@ -44,6 +44,15 @@ const STAGE_CHUNKS: u32 = 2;
 /// The words that a route or a row has in a stage.
 const ROW_LEN: u32 = STAGE_CHUNKS * CHUNK / 2;
 
+/// What a group's scale and bias in bf16 are multiplied by on their way into f16. A scale is far smaller than
+/// its weights and might lose digits unseen, whereas a large weight fails the piece.
+const SCALE_GAIN: f32 = 256.0;
+
+#[inline(always)]
+fn gain(bits: u32, dtype: Dtype) -> f32 {
+    if bits < 16 && dtype == Dtype::Bf16 { SCALE_GAIN } else { 1.0 }
+}
+
 /// Whether these ops can run a map. Weights in f32 are there for their accuracy.
 pub const fn takes(op: &Linear) -> bool {
     op.layout.bits <= 16 && op.layout.inputs.is_multiple_of(4)
@@ -51,7 +60,7 @@ pub const fn takes(op: &Linear) -> bool {
 
 /// Whether they can with these operands. They do not know a map by head.
 pub fn suits(op: &Linear, operands: &[Tensor; MAX_OPERANDS]) -> bool {
-    operands[X as usize].is_aligned()
+    operands[X as usize].has_patches()
         && patches::are_aligned(op, operands)
         && (op.experts == 1 || operands[IDS as usize].bytes.bytes() != 0)
 }

@@ -2,7 +2,7 @@
 //!
 //! Nothing is checked here. An input that is not finite makes every sum so.
 
-use super::{ROW_LEN, factors, inputs, routes, stages};
+use super::{ROW_LEN, factors, gain, inputs, routes, stages};
 use crate::math::quick;
 use crate::op::{Context, MAX_WARPS, Op};
 use crate::ops::linear::{Linear, NORM_WEIGHT, X};
@@ -51,7 +51,8 @@ impl Narrow {
         if is_normed {
             factor *= quick::inverse_norm(total(squares) / op.layout.inputs as f32, op.eps);
         }
-        factors(op, cx, route, 1).set(0, factor.to_bits());
+        factors(op, cx, route, 1)
+            .set(0, (factor * (1.0 / gain(op.layout.bits, op.layout.dtype))).to_bits());
 
         for start in (0..stretches).map(|stretch| stretch * STRETCH) {
             let [_, mut weighted] = self.load(cx, route, start, is_normed);

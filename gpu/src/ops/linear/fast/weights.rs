@@ -2,7 +2,7 @@
 //!
 //! The rows change places on the way, so that each lane's sums are those of four neighbouring ones.
 
-use super::{ROW_LEN, STAGE_CHUNKS};
+use super::{ROW_LEN, STAGE_CHUNKS, gain};
 use crate::ops::linear::layout::{Field, GROUP_BYTES, LANES, PLANE_LEN};
 use crate::ops::linear::{Layout, Linear};
 use crate::simt::{Cells, Dtype, Mask, Sheet, Span, U32, lane, routine};
@@ -76,10 +76,10 @@ impl Weights {
         first: Cells<ROW_LEN>,
     ) {
         routine!({
-            let (mut pairs, scale) = ([U32::splat(0); 4], to_f16(self.scale, dtype));
+            let (mut pairs, scale) = ([U32::splat(0); 4], to_f16(self.scale, bits, dtype));
             for i in 0..4 {
                 pairs[i] = if bits == 16 {
-                    to_f16(self.words[4 * unit + i], dtype)
+                    to_f16(self.words[4 * unit + i], bits, dtype)
                 } else {
                     let four = self.four(bits, (2 * unit + i / 2) as u32);
                     four.bytes(BASE.into(), if i % 2 == 0 { 0x4140 } else { 0x4342 })
@@ -103,7 +103,8 @@ impl Weights {
 
 /// A selection, since a branch would keep `ptxas` from mixing this with the products.
 #[inline(always)]
-fn to_f16(pair: U32, dtype: Dtype) -> U32 {
-    let [low, high] = Dtype::Bf16.widen_pair(pair);
-    Mask::splat(dtype == Dtype::F16).select_bits(pair, Dtype::F16.narrow_pair(low, high))
+fn to_f16(pair: U32, bits: u32, dtype: Dtype) -> U32 {
+    let ([low, high], gain) = (Dtype::Bf16.widen_pair(pair), gain(bits, Dtype::Bf16));
+    Mask::splat(dtype == Dtype::F16)
+        .select_bits(pair, Dtype::F16.narrow_pair(low * gain, high * gain))
 }

@@ -18,8 +18,9 @@ pub use product::Product;
 pub use round::Round;
 pub use scratch::scratch_len;
 
-use super::Linear;
-use crate::simt::TILE;
+use super::{IDS, Linear, patches};
+use crate::op::MAX_OPERANDS;
+use crate::simt::{TILE, Tensor};
 
 /// A warp has so many tiles of tokens, and of rows. Its five sets of sums then take most of its registers.
 const TILES: usize = 2;
@@ -35,4 +36,9 @@ const BAND: u32 = WARPS / STRIPS * TURN;
 /// Whether these ops can run a map. They know no experts.
 pub const fn takes(op: &Linear) -> bool {
     matches!(op.layout.bits, 4 | 8) && op.experts == 1 && op.routes.get() == 1
+}
+
+/// Whether they can with these operands. They would not check the ids for a stack of one.
+pub fn suits(op: &Linear, operands: &[Tensor; MAX_OPERANDS]) -> bool {
+    patches::are_aligned(op, operands) && operands[IDS as usize].bytes.bytes() == 0
 }

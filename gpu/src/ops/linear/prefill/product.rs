@@ -49,7 +49,7 @@ impl Op for Product {
             let mut sums = Kept::new(Tree::default());
             let dtype = op.layout.dtype;
             specialised!(bits = op.layout.bits, [4, 8] => with_known!(dtype => job.add_up(&mut sums, bits, dtype)));
-            for warp in cx.block.warps() {
+            for warp in cx.phase() {
                 job.finish(sums.of(warp).total, warp);
             }
         }
