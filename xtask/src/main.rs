@@ -7,6 +7,7 @@ mod header;
 mod lint;
 mod modules;
 mod ptx;
+mod stamp;
 mod text;
 mod tools;
 

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
-use deltastep_ptx::Image;
+use deltastep_ptx::{DELTA_STEP, Image};
 
 use crate::modules::{self, Contents};
-use crate::{assemble, lint, text, tools};
+use crate::{assemble, lint, stamp, text, tools};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
 
@@ -28,12 +28,15 @@ const LLVM_OPTIONS: [&str; 7] = [
 
 /// Rewrites the committed images whose file name contains `filter`.
 pub fn regenerate(filter: &str) -> Result<()> {
-    build(filter, |path, text| Ok(fs::write(path, text)?))
+    build(filter, |path, text| Ok(fs::write(path, text)?))?;
+    if filter.is_empty() { stamp::write(tools::root()) } else { Ok(()) }
 }
 
-/// Holds the committed images against the source.
+/// Holds the committed images against the source. All of them take minutes, so if nothing has changed since
+/// they were made, only the step's are compiled again.
 pub fn check() -> Result<()> {
-    build("", |path, text| {
+    let filter = if stamp::holds(tools::root())? { DELTA_STEP.name } else { "" };
+    build(filter, |path, text| {
         let is_fresh = fs::read_to_string(path)? == text;
         ensure!(is_fresh, "it is stale: run `cargo xtask ptx`");
         Ok(())
