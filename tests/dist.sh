@@ -9,7 +9,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 for out in first second; do
-    xtask dist --sm 87 --out "$work/$out" --model examples/cartpole/cartpole.dstep
+    xtask dist --quick --sm 87 --out "$work/$out" --model examples/cartpole/cartpole.dstep
 done
 deltastep selftest --device cpu >"$work/ops"
 deltastep selftest examples/cartpole/cartpole.dstep --device cpu >"$work/policy"

@@ -13,6 +13,17 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 const PACKAGES: [&str; 3] = ["--locked", "--package=deltastep-cli", "--package=deltastep-capi"];
 
+/// The levels of optimisation in a quick build. The first is for all that are not ours.
+const QUICK_LEVELS: [(&str, u32); 7] = [
+    ("*", 0),
+    ("half", 3),
+    ("libm", 3),
+    ("deltastep-check", 1),
+    ("deltastep-cli", 0),
+    ("deltastep-pack", 0),
+    ("deltastep-text", 0),
+];
+
 /// That of JetPack 5.
 const NEWEST_GLIBC: [u32; 2] = [2, 31];
 
@@ -32,7 +43,7 @@ pub fn for_this_machine(is_debug: bool) -> Result<PathBuf> {
 }
 
 /// The same for a board, with the kernels in `cubins`.
-pub fn for_aarch64(cubins: &Path) -> Result<PathBuf> {
+pub fn for_aarch64(cubins: &Path, is_quick: bool) -> Result<PathBuf> {
     let gcc = cross_gcc()?;
     let tool = |name: &str| gcc.join(format!("bin/{CONDA_TARGET}-{name}"));
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
@@ -55,6 +66,9 @@ pub fn for_aarch64(cubins: &Path) -> Result<PathBuf> {
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", tool("gcc"))
         .env("CC_aarch64_unknown_linux_gnu", tool("gcc"))
         .env("AR_aarch64_unknown_linux_gnu", tool("ar"));
+    for (package, level) in QUICK_LEVELS.into_iter().filter(|_| is_quick) {
+        cargo.arg(format!("--config=profile.release.package.\"{package}\".opt-level={level}"));
+    }
     tools::run(&mut cargo)?;
 
     let folder = tools::build_folder("cross").join(TARGET).join("release");

@@ -39,6 +39,10 @@ pub struct Args {
     #[arg(long, value_name = "VERSION", default_value = "1", requires = "model")]
     model_version: String,
 
+    /// Optimise little but the kernels: for a test of the packages, and not for a board
+    #[arg(long)]
+    quick: bool,
+
     #[command(flatten)]
     kernels: cubins::Args,
 }
@@ -57,7 +61,8 @@ pub fn run(args: &Args) -> Result<()> {
             "note: without --jetpack5-ptxas, boards on JetPack 5 compile the PTX at start-up"
         );
     }
-    let product = Tree::of_product(&build::for_aarch64(&cubins::fill_folder(&args.kernels)?)?)?;
+    let cubins = cubins::fill_folder(&args.kernels)?;
+    let product = Tree::of_product(&build::for_aarch64(&cubins, args.quick)?)?;
     let package = Package {
         name: "deltastep",
         version: VERSION,
