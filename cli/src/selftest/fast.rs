@@ -1,15 +1,13 @@
 //! The fast mode of prefill against the exact one. Its bits depend on the device, so it has no digests.
 
-use deltastep::{Capacity, Device, Dtype, Prefill, PrefillMode};
-use deltastep_check::{Case, Map, MapShape, Room, Storage, Twin, cases, network, slices};
+use deltastep::{Device, Dtype, PrefillMode};
+use deltastep_check::{Case, Map, MapShape, Room, Schedule, Storage, Twin, cases, network};
 use deltastep_reference::check;
 
 use super::{Outcome, Row};
 use crate::device::Processor;
 use crate::failure::Failure;
 use crate::prefill::FAST_TOLERANCE;
-
-const SLOT: usize = 0;
 
 /// Several chunks and a part of one, and no more than a case's cache has room for.
 const TOKENS: usize = 53;
@@ -20,7 +18,8 @@ const CHOSEN: [&str; 3] = ["fused step, kda 2x128", "fused step, gdn 4x64", "att
 /// None, if the device has no fast mode.
 pub fn rows(processor: &Processor) -> Result<Vec<Row>, Failure> {
     let (twin, room) = (network().twin(Dtype::F32), &mut Room::default());
-    let mode = twin.start(&processor.device, capacity(1, PrefillMode::Fast), room)?.prefill_mode();
+    let capacity = Schedule::new(1).as_prefills(1).in_mode(PrefillMode::Fast).capacity();
+    let mode = twin.start(&processor.device, capacity, room)?.prefill_mode();
     if mode != PrefillMode::Fast {
         return Ok(Vec::new());
     }
@@ -47,10 +46,6 @@ fn maps() -> [Case; 3] {
         })
 }
 
-fn capacity(tokens: usize, mode: PrefillMode) -> Capacity {
-    Capacity::ONE.with_prefill(tokens).with_prefill_mode(mode)
-}
-
 /// In f16, since a cache in f32 keeps its exact kernels too.
 fn run(case: &Case, device: &Device) -> Result<Outcome, Failure> {
     let twin = case.twin(Dtype::F16);
@@ -66,16 +61,11 @@ fn run(case: &Case, device: &Device) -> Result<Outcome, Failure> {
 
 /// The outputs of one piece, and then the states.
 fn results(twin: &Twin, device: &Device, mode: PrefillMode) -> Result<Vec<Vec<f32>>, Failure> {
-    let room = &mut Room::default();
-    let mut rig = twin.start(device, capacity(TOKENS, mode), room)?;
-    rig.restart(SLOT, &twin.seeded_states(0))?;
-    let (mut prefill, inputs) = (Prefill::new(TOKENS), twin.seeded_inputs(0..1, 0..TOKENS));
-    let (outcome, outputs) = rig.attempt_prefill(SLOT, &mut prefill, TOKENS, &slices(&inputs));
-    outcome?;
-    if prefill.redone() > 0 {
+    let trace = twin.run(device, &Schedule::new(TOKENS).as_prefills(TOKENS).in_mode(mode))?;
+    if trace.redone > 0 {
         return Err(Failure::Check("it failed, and was taken again in the exact mode".into()));
     }
-    Ok([outputs, rig.states(SLOT)?].concat())
+    Ok(trace.sequences.into_iter().flat_map(|it| it.outputs.into_iter().chain(it.states)).collect())
 }
 
 #[cfg(test)]
