@@ -8,8 +8,8 @@ use crate::delta::fast::{self as fast_delta, Chunk, Norm, Sweep};
 use crate::delta::prefill::{self as delta, Finish, Ready, Scan};
 use crate::op::MAX_OPERANDS;
 use crate::ops::Settings;
-use crate::ops::attention::MergeMany;
 use crate::ops::attention::fast::{self as fast_attention, Attend, Gate, Vectors};
+use crate::ops::attention::{self, Attention, Merge, MergeMany};
 use crate::ops::linear::fast::{self as fast_linear, Multiply, Narrow};
 use crate::ops::linear::prefill::{self as linear, Product, Round};
 use crate::ops::linear::{Linear, Sizes};
@@ -110,7 +110,26 @@ const fn fast_launches(op: &Settings, tokens: u32) -> Launches {
     }
 }
 
-/// The floats of scratch that one of those ops needs. The first of any launches asks for all of them.
+/// The tokens that an op takes at once, in pieces of up to so many `tokens`, if it takes them in rounds. It
+/// does so together with the next op, which has to use up each round's results.
+pub const fn round_len(op: &Settings, tokens: u32, means: Means) -> Option<u32> {
+    match launches(op, tokens, means) {
+        [Some(Settings::Attention(op)), ..] if op.attends => Some(op.layout.round_len(tokens)),
+        _ => None,
+    }
+}
+
+/// One of those two ops, for `len` tokens from `first` on. Any other stays as it is.
+pub const fn in_round(mut op: Settings, first: u32, len: u32) -> Settings {
+    if let Settings::Attention(Attention { layout, .. }) | Settings::Merge(Merge { layout, .. }) =
+        &mut op
+    {
+        layout.round = attention::Round { first, len };
+    }
+    op
+}
+
+/// The floats of scratch that a launch needs. The first of any [`Launches`] asks for all of them.
 pub const fn scratch_len(op: &Settings, tokens: u32) -> u64 {
     match op {
         Settings::Ready(Ready(step)) => delta::scratch_len(&step.layout, tokens),

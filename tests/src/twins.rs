@@ -44,3 +44,18 @@ pub fn mistake_in(build: impl FnOnce(&mut Builder<'_>)) -> String {
     build(&mut builder);
     builder.try_footprint().unwrap_err().to_string()
 }
+
+/// A schedule of so many `tokens` gives the bits that the CPU gives token by token.
+#[track_caller]
+pub fn assert_as_stepping(
+    twin: &Twin,
+    device: &Device,
+    schedule: &Schedule,
+    tokens: usize,
+    what: &str,
+) {
+    let expected = twin
+        .run(&Device::cpu(), &Schedule::split(vec![1; tokens]).with_batch(schedule.slots().len()));
+    let actual = twin.run(device, schedule).unwrap_or_else(|error| panic!("{error}: {what}"));
+    assert_same_results(&actual, &expected.unwrap(), format!("{what}, {schedule:?}"));
+}

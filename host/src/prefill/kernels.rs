@@ -1,10 +1,12 @@
 //! The launches of a piece: one or a few for each op.
 
+use core::iter;
+
 use deltastep_gpu::native::{self, Bodies};
 use deltastep_gpu::op::MAX_OPERANDS;
 use deltastep_gpu::ops::sampling::Skip;
 use deltastep_gpu::ops::{ENTRIES, Settings, Solo};
-use deltastep_gpu::prefill::{Means, SCRATCH, launches, scratch_len};
+use deltastep_gpu::prefill::{Means, SCRATCH, in_round, launches, round_len, scratch_len};
 use deltastep_gpu::simt::{Tensor, workspace_bytes};
 
 use super::{Piece, PrefillMode};
@@ -104,21 +106,46 @@ impl<const N: usize> PieceKernels<N> {
         mode: PrefillMode,
         ops: impl Iterator<Item = (Settings, [Tensor; MAX_OPERANDS])>,
     ) -> Result<u32, Error> {
-        let scratch =
-            Tensor { bytes: self.scratch.span(launcher.addresses.memory), ..Tensor::EMPTY };
         let means = if mode == PrefillMode::Fast { Means::Fast } else { self.means };
-        let (mut ops, mut blocks) = (ops.peekable(), 0);
-        while let Some((op, mut operands)) = ops.next() {
-            let means = means.for_operands(&op, &operands);
-            let mut own = launches(&op, self.max_tokens, means).into_iter().flatten().peekable();
-            while let Some(settings) = own.next() {
-                if scratch_len(&settings, 1) > 0 {
-                    operands[SCRATCH as usize] = scratch;
-                }
-                launcher.batch.commits = own.peek().is_none() && ops.peek().is_none();
+        let (tokens, mut ops, mut blocks) = (launcher.batch.tokens, ops.peekable(), 0);
+        while let Some(op) = ops.next() {
+            let round_len = round_len(&op.0, self.max_tokens, means);
+            let partner = ops.next_if(|_| round_len.is_some());
+            let len = round_len.unwrap_or(tokens).max(1);
+            let turns = (0..tokens.div_ceil(len)).flat_map(|round| {
+                iter::once(&op).chain(&partner).map(move |(settings, operands)| {
+                    (in_round(*settings, round * len, len), operands)
+                })
+            });
+            let mut turns = turns.peekable();
+            while let Some((settings, operands)) = turns.next() {
+                let is_last = turns.peek().is_none() && ops.peek().is_none();
                 // SAFETY: the caller's contract.
-                blocks = unsafe { self.solo.launch(launcher, settings, operands)? };
+                blocks = unsafe { self.launch_op(launcher, means, &settings, *operands, is_last)? };
             }
+        }
+        Ok(blocks)
+    }
+
+    /// The same for one op, which may be the one that `commits`.
+    unsafe fn launch_op(
+        &self,
+        launcher: &mut Launcher,
+        means: Means,
+        op: &Settings,
+        mut operands: [Tensor; MAX_OPERANDS],
+        commits: bool,
+    ) -> Result<u32, Error> {
+        let all = launches(op, self.max_tokens, means.for_operands(op, &operands));
+        let (mut all, mut blocks) = (all.into_iter().flatten().peekable(), 0);
+        while let Some(settings) = all.next() {
+            if scratch_len(&settings, 1) > 0 {
+                let bytes = self.scratch.span(launcher.addresses.memory);
+                operands[SCRATCH as usize] = Tensor { bytes, ..Tensor::EMPTY };
+            }
+            launcher.batch.commits = commits && all.peek().is_none();
+            // SAFETY: the caller's contract.
+            blocks = unsafe { self.solo.launch(launcher, settings, operands)? };
         }
         Ok(blocks)
     }

@@ -11,7 +11,7 @@ use super::{
     Buffer, Cache, CacheShape, Fault, Indices, Matrix, MatrixShape, State, StateShape, StepWeights,
     Taps, Vector,
 };
-use crate::executor::Region;
+use crate::executor::{Region, max};
 use crate::{Capacity, DeltaShape, Dtype, Error};
 
 // The kinds of declaration, for a stamp.
@@ -144,6 +144,20 @@ impl<'n> Builder<'n> {
         self.rows(op, Role::Scratch, width, Dtype::F32, false)
     }
 
+    /// The same, of which a piece of a prefill uses only so many rows.
+    pub(super) const fn round_scratch(
+        &mut self,
+        op: &'static str,
+        width: usize,
+        rows: u32,
+    ) -> Buffer {
+        if self.has_failed() {
+            return Buffer { key: Key::NONE, start: 0, width };
+        }
+        let count = max(self.capacity.rows() as u64, rows as u64) as usize;
+        self.counted_rows(op, Role::Scratch, [count, width], Dtype::F32, false)
+    }
+
     /// The program's next input, of `u32`.
     pub const fn index_input(&mut self, name: &'static str, width: usize) -> Indices {
         Indices(self.rows(name, Role::Input(self.ports as u8), width, Dtype::U32, false))
@@ -273,9 +287,20 @@ impl<'n> Builder<'n> {
             (false, Scope::Steps) => self.capacity.rows(),
             (false, _) => self.capacity.rows_or_piece(),
         };
-        let max = Buffer::MAX_LEN / count;
-        let max = if max < Buffer::MAX_WIDTH { max } else { Buffer::MAX_WIDTH };
-        self.check(name, Error::check_range("the width", width, 1, max));
+        self.counted_rows(name, role, [count, width], dtype, is_per_slot)
+    }
+
+    const fn counted_rows(
+        &mut self,
+        name: &'static str,
+        role: Role,
+        [count, width]: [usize; 2],
+        dtype: Dtype,
+        is_per_slot: bool,
+    ) -> Buffer {
+        let most = Buffer::MAX_LEN / count;
+        let most = if most < Buffer::MAX_WIDTH { most } else { Buffer::MAX_WIDTH };
+        self.check(name, Error::check_range("the width", width, 1, most));
         if !matches!(role, Role::Scratch) {
             self.ports += 1;
             let what = "the number of inputs and outputs";
@@ -336,6 +361,16 @@ impl<'n> Builder<'n> {
         self.nodes[self.len] = Node { key, name, region, content };
         self.len += 1;
         key
+    }
+
+    /// Keeps a buffer's memory from others until the latest op has run.
+    pub(super) const fn keep(&mut self, buffer: Buffer) {
+        if !self.has_failed()
+            && let Content::Buffer(Rows { life: Some((_, last)), .. }) =
+                &mut self.nodes[buffer.key.node as usize].content
+        {
+            *last = self.stage.number;
+        }
     }
 
     /// Whether the capacity has room for a prefill.

@@ -8,27 +8,14 @@ use deltastep_check::{
 use deltastep_reference::Rng;
 use deltastep_reference::experts::Gating;
 use deltastep_tests::shapes::pick;
-use deltastep_tests::{assert_same_results, test_on};
+use deltastep_tests::test_on;
+use deltastep_tests::twins::assert_as_stepping;
 
 test_on!([cpu, mapped, gpu, older_images]: every_case_has_the_bits_of_stepping);
 test_on!([cpu, gpu, older_images]: a_quantised_map_of_any_shape_has_the_bits_of_stepping);
 test_on!([cpu, gpu]: a_map_that_ends_a_piece_fails_it_from_any_warp, a_bad_id_fails_a_stack_of_one);
 
 const FOUR_BITS: Storage = Storage::Affine { bits: 4, group: 64, scale_dtype: Bf16 };
-
-#[track_caller]
-fn assert_as_stepping(
-    twin: &Twin,
-    device: &Device,
-    schedule: &Schedule,
-    tokens: usize,
-    what: &str,
-) {
-    let expected = twin
-        .run(&Device::cpu(), &Schedule::split(vec![1; tokens]).with_batch(schedule.slots().len()));
-    let actual = twin.run(device, schedule).unwrap_or_else(|error| panic!("{error}: {what}"));
-    assert_same_results(&actual, &expected.unwrap(), format!("{what}, {schedule:?}"));
-}
 
 fn every_case_has_the_bits_of_stepping(device: &Device) {
     for (case, dtype) in cases().iter().zip(DTYPES.into_iter().cycle()) {

@@ -102,7 +102,7 @@ impl Job {
         let class_bits = if op.attends { layout.class_bits } else { 0 };
         let number = tasks.start >> class_bits;
         let (group, band) = if op.attends { layout.bands.split(number) } else { (number, 0) };
-        let (row, kv_head) = layout.kv_heads.split(group);
+        let (row, kv_head) = layout.group_at(group);
         let Place { sequence, position, fits, .. } = Place::of(layout, cx, row);
 
         let (first_task, next_task) =

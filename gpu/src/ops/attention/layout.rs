@@ -29,6 +29,24 @@ const TASKS: u32 = 128;
 /// With many heads, there are still this many classes.
 const MIN_CLASSES: u32 = 4;
 
+/// A piece has room for the partial results of so many classes of each token, however large the cache. With
+/// more classes, its tokens take turns in that room.
+const PIECE_CLASSES: u32 = MIN_CLASSES;
+
+/// The rows of a launch that attend in it. Their partial results are numbered from the first.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Round {
+    /// It is one of the launch's.
+    pub first: u32,
+    /// They may end sooner, with the launch's.
+    pub len: u32,
+}
+
+impl Round {
+    const ALL: Self = Self { first: 0, len: u32::MAX };
+}
+
 /// The heads, and the sizes of the cache.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -43,6 +61,7 @@ pub struct Layout {
     pub(super) capacity: u32,
     /// There are 2 to this power classes.
     pub(super) class_bits: u32,
+    pub(crate) round: Round,
     pub(super) dtype: Dtype,
     pub(super) is_latent: bool,
 }
@@ -75,9 +94,15 @@ impl Layout {
             parts,
             capacity,
             class_bits: if useful_bits < class_bits { useful_bits } else { class_bits },
+            round: Round::ALL,
             dtype,
             is_latent,
         }
+    }
+
+    /// The rows of partial results for pieces of up to so many tokens, and so the length of their rounds.
+    pub const fn round_len(&self, tokens: u32) -> u32 {
+        tokens.div_ceil(self.classes().div_ceil(PIECE_CLASSES))
     }
 
     /// Whether, for this many tokens, the entries are appended by an op of their own.
@@ -113,12 +138,12 @@ impl Layout {
 
     /// Floats in a token's partial sums of values.
     pub const fn sums_width(&self) -> u32 {
-        self.sums_start(1, 0, 0, 0)
+        self.kv_heads.get() * self.teams() * self.sums_offset(1, 0)
     }
 
     /// Floats in a token's largest scores and sums of weights.
     pub const fn peaks_width(&self) -> u32 {
-        self.peaks_start(1, 0, 0)
+        self.kv_heads.get() * self.group.get() * 2 * self.line_len()
     }
 
     #[inline(always)]
@@ -151,15 +176,44 @@ impl Layout {
     /// `[strips, TEAM, STRIP]`, and those of the next class follow.
     #[inline(always)]
     pub(super) const fn sums_start(&self, row: u32, kv_head: u32, member: u32, class: u32) -> u32 {
-        let group = row * self.kv_heads.get() + kv_head;
-        let team = group * self.group.get().div_ceil(TEAM) + member / TEAM;
-        ((team << self.class_bits) + class) * self.strips() * PASS
+        self.sums_offset(self.group_number(row, kv_head) * self.teams() + member / TEAM, class)
+    }
+
+    /// The floats in the sums of so many `teams`, and then of so many `classes`.
+    #[inline(always)]
+    pub(super) const fn sums_offset(&self, teams: u32, classes: u32) -> u32 {
+        ((teams << self.class_bits) + classes) * self.strips() * PASS
     }
 
     /// Where a head has a line with each class's largest score, and then one with its sum of weights.
     #[inline(always)]
     pub(super) const fn peaks_start(&self, row: u32, kv_head: u32, member: u32) -> u32 {
-        ((row * self.kv_heads.get() + kv_head) * self.group.get() + member) * 2 * self.line_len()
+        (self.group_number(row, kv_head) * self.group.get() + member) * 2 * self.line_len()
+    }
+
+    /// A row's group of heads, among those of the round.
+    #[inline(always)]
+    const fn group_number(&self, row: u32, kv_head: u32) -> u32 {
+        (row - self.round.first) * self.kv_heads.get() + kv_head
+    }
+
+    /// The row and the KV head of the group with such a `number`.
+    #[inline(always)]
+    pub(super) fn group_at(&self, number: u32) -> (u32, u32) {
+        let (row, kv_head) = self.kv_heads.split(number);
+        (self.round.first + row, kv_head)
+    }
+
+    /// The groups of the round, in a launch of so many rows.
+    #[inline(always)]
+    pub(super) fn groups(&self, rows: u32) -> u32 {
+        self.round.len.min(rows - self.round.first) * self.kv_heads.get()
+    }
+
+    /// Those in a group.
+    #[inline(always)]
+    const fn teams(&self) -> u32 {
+        self.group.get().div_ceil(TEAM)
     }
 
     #[inline(always)]

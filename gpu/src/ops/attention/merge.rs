@@ -51,14 +51,14 @@ impl Merge {
 
     #[inline(always)]
     fn tasks(&self, rows: u32) -> u32 {
-        rows * self.layout.kv_heads.get() * self.layout.group.get() * self.passes.get()
+        self.layout.groups(rows) * self.layout.group.get() * self.passes.get()
     }
 
     #[inline(always)]
     fn merge(&self, cx: &Context, task: u32) {
         let (layout, (head, pass)) = (&self.layout, self.passes.split(task));
         let (group, member) = layout.group.split(head);
-        let (row, kv_head) = layout.kv_heads.split(group);
+        let (row, kv_head) = layout.group_at(group);
         let (head, dim, start) =
             (kv_head * layout.group.get() + member, layout.value_dim(), pass * PASS);
         let mut gate = Loading::zeros();

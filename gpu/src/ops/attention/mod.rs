@@ -24,7 +24,8 @@
 //! With one token and one band, one task alone needs the new entry, and appends it. Otherwise an op
 //! ahead of this one appends them all.
 //!
-//! Many tokens of one sequence may also give up these bits for speed (`fast`).
+//! A piece of a prefill would need too much memory for all its partial results, so it attends and merges
+//! in rounds. It may also give up these bits for speed (`fast`).
 //!
 //! # Order of sums
 //!
@@ -51,7 +52,7 @@ mod scores;
 mod splits;
 mod values;
 
-pub use layout::Layout;
+pub use layout::{Layout, Round};
 pub use merge::{Merge, MergeMany};
 pub use rope::{MAX_POSITIONS, Rope};
 
@@ -109,11 +110,11 @@ impl Attention {
     /// The tasks of a launch.
     #[inline(always)]
     fn tasks(&self, rows: u32) -> u32 {
-        let heads = rows * self.layout.kv_heads.get();
+        let groups = self.layout.groups(rows);
         if self.attends {
-            (heads * self.layout.bands.get()) << self.layout.class_bits
+            (groups * self.layout.bands.get()) << self.layout.class_bits
         } else {
-            heads
+            groups
         }
     }
 

@@ -68,7 +68,7 @@ pub(super) fn add_up(
         }
         start += entries.depth * RUN;
         if start >= entries.len {
-            let place = layout.sums_start(0, 0, team * TEAM, split.class(layout)) + strip * PASS;
+            let place = layout.sums_offset(team, split.class(layout)) + strip * PASS;
             let place = all_sums.part(place, PASS);
             let earlier =
                 place.part(0u32, if split.is_first_of_class(layout) { 0 } else { PASS }).load();

@@ -4,6 +4,7 @@ mod cache;
 mod faults;
 #[allow(unsafe_code)]
 mod full;
+mod rounds;
 mod values;
 
 use deltastep::{Attention, AttentionOperands, Cache, CacheShape, Dtype, Error};

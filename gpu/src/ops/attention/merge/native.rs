@@ -17,9 +17,9 @@ impl Body<Context<'_>> for Merge {
     fn run<R: Register>(&self, cx: &Context, _room: Room<'_>) {
         let layout = &self.layout;
         let heads = layout.kv_heads.get() * layout.group.get();
-        let mut tasks = cx.share.of(cx.rows() * heads);
+        let mut tasks = cx.share.of(layout.groups(cx.rows()) * layout.group.get());
         while !tasks.is_empty() {
-            let (row, first) = (tasks.start / heads, tasks.start % heads);
+            let (row, first) = (layout.round.first + tasks.start / heads, tasks.start % heads);
             let own = first..heads.min(first + tasks.len() as u32);
             tasks.start += own.len() as u32;
             let place = Place::of(layout, cx, row);

@@ -39,7 +39,7 @@ impl Body<Context<'_>> for Attention {
         let mut softmax = Softmax::new(layout, band_len(layout), &mut room);
         let mut preparer = Preparer::new(self, cx, room);
         let class_bits = if self.attends { layout.class_bits } else { 0 };
-        let mut tasks = cx.share.of((cx.rows() * layout.kv_heads.get()) << class_bits);
+        let mut tasks = cx.share.of(layout.groups(cx.rows()) << class_bits);
         while !tasks.is_empty() {
             let (number, first_rank) = (tasks.start >> class_bits, tasks.start % (1 << class_bits));
             let ranks = first_rank..(first_rank + tasks.len() as u32).min(1 << class_bits);
@@ -109,7 +109,7 @@ struct Job {
 impl Job {
     /// `None` if the token does not fit in the cache.
     fn new(layout: &Layout, cx: &Context, number: u32, ranks: Range<u32>) -> Option<Self> {
-        let (row, kv_head) = layout.kv_heads.split(number);
+        let (row, kv_head) = layout.group_at(number);
         let Place { sequence, position, fits, .. } = Place::of(layout, cx, row);
         fits.then(|| Self { row, kv_head, slot: cx.slots.get(sequence).into(), position, ranks })
     }

@@ -151,8 +151,9 @@ impl Builder<'_> {
             self.set_scope(Scope::All);
         }
 
-        let sums = self.own_scratch(NAME, layout.sums_width() as usize);
-        let peaks = self.own_scratch(NAME, layout.peaks_width() as usize);
+        let round_len = layout.round_len(self.capacity.prefill as u32);
+        let sums = self.round_scratch(NAME, layout.sums_width() as usize, round_len);
+        let peaks = self.round_scratch(NAME, layout.peaks_width() as usize, round_len);
         let mut op = self.begin(NAME);
         attention.name_entry(&mut op, cache, &inputs, frequencies);
         inputs.name_queries(&mut op, shape, steps);
@@ -168,6 +169,10 @@ impl Builder<'_> {
         let gate_step = inputs.name_gate(&mut op, heads, dim);
         op.writes("output", output, heads * dim);
         op.end(Settings::Merge(kernel::Merge::new(layout, gate_step as u32)));
+        if self.prefills() {
+            // A piece writes the outputs of one round before it reads the queries of the next.
+            inputs.keep_queries(self);
+        }
     }
 
     /// Checks that `heads` heads of queries, latent or not, can use such a cache.

@@ -1,7 +1,7 @@
 //! The inputs of attention.
 
 use crate::program::draft::Draft;
-use crate::{Buffer, CacheShape};
+use crate::{Buffer, Builder, CacheShape};
 
 /// The inputs of [`Builder::attention`](crate::Builder::attention).
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +78,13 @@ impl AttentionOperands {
         match self.q_shared {
             Some(q_shared) => reads_from(op, "q_shared", q_shared, steps[1] - shape.parts[1]),
             None => op.skips(),
+        }
+    }
+
+    pub(super) const fn keep_queries(&self, builder: &mut Builder) {
+        builder.keep(self.q);
+        if let Some(q_shared) = self.q_shared {
+            builder.keep(q_shared);
         }
     }
 
