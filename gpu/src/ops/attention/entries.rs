@@ -24,7 +24,7 @@ pub(super) type Fetches = [Fetch; MAX_DEPTH as usize];
 pub(super) struct Entries {
     bytes: Span<u8>,
     pub len: u32,
-    /// Fetches that a warp starts at once. Only the usual type is worth the code for more than one.
+    /// Fetches that a warp starts at once.
     pub depth: u32,
     entry_len: u32,
     dtype: Dtype,
@@ -51,10 +51,10 @@ impl Entries {
         Self { bytes, len, ..self }
     }
 
-    /// Drops the code for other types, if it is `known` to be this one.
+    /// The same, with their type as a constant.
     #[inline(always)]
-    pub fn bf16_if(self, known: bool) -> Self {
-        if known { Self { dtype: Dtype::Bf16, depth: MAX_DEPTH, ..self } } else { self }
+    pub fn known(self, dtype: Dtype) -> Self {
+        Self { dtype, depth: if dtype == Dtype::F32 { 1 } else { MAX_DEPTH }, ..self }
     }
 
     #[inline(always)]

@@ -41,7 +41,8 @@ struct Turn {
 /// What a warp does in a turn, beside weighing.
 struct Role {
     adds: bool,
-    split: Split,
+    /// None if it does nothing.
+    split: Option<Split>,
     seat: Seat,
 }
 
@@ -49,10 +50,11 @@ struct Role {
 #[inline(always)]
 pub(super) fn attend(layout: &Layout, cx: &Context, job: &Job, room: &Room, first: Option<Split>) {
     let (all, sums) = (Entries::of_job(layout, cx, job), values::sums_of(layout, cx, job));
-    specialised!(is_bf16 = layout.dtype == Dtype::Bf16, [true, false] => {
+    specialised!(code = layout.dtype as u8, [2, 1, 0] => {
+        let all = all.known([Dtype::F32, Dtype::Bf16, Dtype::F16][code as usize]);
         let mut turn = Turn { scoring: first, weighing: None, adding: None, tray: Tray::FIRST };
         while turn.scoring.or(turn.weighing).or(turn.adding).is_some() {
-            turn = turn.take(layout, cx, job, room, (all.bf16_if(is_bf16), sums));
+            turn = turn.take(layout, cx, job, room, (all, sums));
         }
     });
     cx.phase().for_each(drop);
@@ -73,11 +75,11 @@ impl Turn {
         let fetches = cx.block.early(
             #[inline(always)]
             move |warp| match self.role(warp, cx.warps) {
-                Some(Role { adds: true, split, seat }) => {
+                Role { adds: true, split: Some(split), seat } => {
                     values::start(layout, job, all.of_split(split), seat)
                 }
-                Some(Role { split, seat, .. }) => scores::start(job, all.of_split(split), seat),
-                None => [Fetch::none(); _],
+                Role { split: Some(split), seat, .. } => scores::start(job, all.of_split(split), seat),
+                _ => [Fetch::none(); _],
             },
         );
         let after = if let Some(split) = scoring { job.split_after(layout, split) } else { None };
@@ -87,7 +89,7 @@ impl Turn {
             if let Some(split) = weighing {
                 scores::weigh(layout, cx, job, room, (split, tray.before()), cx.warps - 1 - warp);
             }
-            let Some(Role { adds, split, seat }) = self.role(warp, cx.warps) else { continue };
+            let Role { adds, split: Some(split), seat } = self.role(warp, cx.warps) else { continue };
             let share = Share { split, entries: all.of_split(split), seat, first: fetches(warp) };
             if adds {
                 values::add_up(layout, job, room, tray.after(), sums, share);
@@ -100,11 +102,11 @@ impl Turn {
 
     /// Without one of the two kinds of work, all warps do the other.
     #[inline(always)]
-    fn role(self, warp: u32, warps: u32) -> Option<Role> {
+    fn role(self, warp: u32, warps: u32) -> Role {
         let count = if self.adding.and(self.scoring).is_some() { warps / 2 } else { warps };
         let adds = self.adding.is_some() && warp < count;
-        let split = if adds { self.adding } else { self.scoring }?;
-        Some(Role { adds, split, seat: Seat { place: warp & (count - 1), count } })
+        let split = if adds { self.adding } else { self.scoring };
+        Role { adds, split, seat: Seat { place: warp & (count - 1), count } }
     }
 }
 
