@@ -78,7 +78,9 @@ impl Turn {
                 Role { adds: true, split: Some(split), seat } => {
                     values::start(layout, job, all.of_split(split), seat)
                 }
-                Role { split: Some(split), seat, .. } => scores::start(job, all.of_split(split), seat),
+                Role { split: Some(split), seat, .. } => {
+                    scores::start(job, all.of_split(split), seat)
+                }
                 _ => [Fetch::none(); _],
             },
         );
@@ -89,7 +91,9 @@ impl Turn {
             if let Some(split) = weighing {
                 scores::weigh(layout, cx, job, room, (split, tray.before()), cx.warps - 1 - warp);
             }
-            let Role { adds, split: Some(split), seat } = self.role(warp, cx.warps) else { continue };
+            let Role { adds, split: Some(split), seat } = self.role(warp, cx.warps) else {
+                continue;
+            };
             let share = Share { split, entries: all.of_split(split), seat, first: fetches(warp) };
             if adds {
                 values::add_up(layout, job, room, tray.after(), sums, share);

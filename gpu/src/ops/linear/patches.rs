@@ -1,8 +1,9 @@
-//! From a warp's tiles of sums to its outputs in a prefill: the bias, the gating and the residual.
+//! What both modes of a prefill do with a map: find a warp's tiles of the matrix, and turn their sums into
+//! outputs, with the bias, the gating and the residual.
 
-use super::{BIAS, Linear, OUTPUT, RESIDUAL, UP_BIAS};
+use super::{BIAS, Linear, MATRIX, OUTPUT, RESIDUAL, UP_BIAS, UP_MATRIX};
 use crate::op::{Context, MAX_OPERANDS};
-use crate::simt::{Patch, Quad, Spot, TILE, Tensor, U32, own_row};
+use crate::simt::{Patch, Quad, Span, Spot, TILE, Tensor, U32, own_row};
 
 /// Whether each route's outputs are an aligned row, which these need. So are its residuals.
 pub fn are_aligned(op: &Linear, operands: &[Tensor; MAX_OPERANDS]) -> bool {
@@ -13,6 +14,26 @@ pub fn are_aligned(op: &Linear, operands: &[Tensor; MAX_OPERANDS]) -> bool {
     width.is_multiple_of(4)
         && has_rows(operands[OUTPUT as usize])
         && (residual.bytes.bytes() == 0 || has_rows(residual))
+}
+
+/// One `tile` of an expert's matrix, on one side. Past the last tile, that one again.
+#[inline(always)]
+pub(super) fn tile_bytes(
+    op: &Linear,
+    cx: &Context,
+    expert: u32,
+    tile: u32,
+    is_up: bool,
+) -> Span<u8> {
+    let (first, up, bytes) = (cx.flat(MATRIX), cx.flat(UP_MATRIX), op.sizes.tile_bytes);
+    let number = expert * op.tiles.get() + tile.min(op.tiles.get() - 1);
+    if is_up { up } else { first }.part(u64::from(number) * u64::from(bytes), bytes)
+}
+
+/// The elements from one route's outputs or residuals to the next one's.
+#[inline(always)]
+pub(super) fn route_stride(op: &Linear, rows: Tensor) -> u32 {
+    if op.routes.get() == 1 { rows.row_stride } else { op.layout.outputs }
 }
 
 /// The outputs of up to 16 routes, for `QUADS / 2` tiles of the matrix. With two sides, the second half of
@@ -98,9 +119,8 @@ impl<const QUADS: usize> Outputs<'_, QUADS> {
 
     #[inline(always)]
     fn patch(&self, rows: Tensor) -> Patch {
-        let row_stride =
-            if self.op.routes.get() == 1 { rows.row_stride } else { self.op.layout.outputs };
-        Tensor { row_stride, ..rows }.patch(self.routes, self.columns())
+        Tensor { row_stride: route_stride(self.op, rows), ..rows }
+            .patch(self.routes, self.columns())
     }
 
     #[inline(always)]

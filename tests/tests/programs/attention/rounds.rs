@@ -6,8 +6,8 @@ use deltastep::{
 };
 use deltastep_check::{AttentionCase, Room, Schedule, Twin, slices};
 use deltastep_reference::Rng;
-use deltastep_tests::twins::assert_as_stepping;
 use deltastep_tests::test_on;
+use deltastep_tests::twins::assert_as_stepping;
 
 use super::scalar;
 

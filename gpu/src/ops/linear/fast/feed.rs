@@ -9,7 +9,7 @@ use core::ops::Range;
 use super::job::Job;
 use super::weights::Weights;
 use super::{BAND, PANEL, ROW_LEN, TILES, WARPS, inputs, stages};
-use crate::ops::linear::{MATRIX, UP_MATRIX};
+use crate::ops::linear::patches::tile_bytes;
 use crate::simt::{Cells, Dtype, Mask, PASS, Span, TILE, lane, specialised};
 
 /// Those that a warp copies.
@@ -30,18 +30,15 @@ pub(super) struct Feed<'f> {
 impl<'f> Feed<'f> {
     #[inline(always)]
     pub fn new(job: &'f Job, warp: u32, tuned_bits: u32) -> Self {
-        let (Job { op, cx, run, .. }, bytes, own) =
-            (job, job.op.sizes.tile_bytes, warp % TILES as u32);
+        let (Job { op, cx, run, .. }, own) = (job, warp % TILES as u32);
         let is_up = op.sides == 2 && own >= TILES as u32 / 2;
         let tile =
             job.first_tile(warp / TILES as u32) + if is_up { own - TILES as u32 / 2 } else { own };
-        let number = run.expert * op.tiles.get() + tile.min(op.tiles.get() - 1);
-        let matrix = if is_up { cx.flat::<u8>(UP_MATRIX) } else { cx.flat(MATRIX) };
         Self {
             job,
             warp,
             tuned_bits,
-            tile: matrix.part(u64::from(number) * u64::from(bytes), bytes).cast(),
+            tile: tile_bytes(op, cx, run.expert, tile, is_up).cast(),
             cells: [Cells::new(lane() >> 3, lane() & 7).pinned(), Weights::cells().pinned()],
         }
     }

@@ -6,7 +6,7 @@
 use super::{TILES, factors};
 use crate::math::quick::silu;
 use crate::op::Context;
-use crate::ops::linear::patches::Outputs;
+use crate::ops::linear::patches::{Outputs, route_stride};
 use crate::ops::linear::{BIAS, Linear, OUTPUT, RESIDUAL, UP_BIAS};
 use crate::simt::{Dtype, F32, Mask, Quad, Span, Sums, TILE, U32, each, lane, own_row, routine};
 
@@ -108,7 +108,7 @@ impl Finish<'_> {
     #[inline(always)]
     fn find(&self, operand: u32, route: U32, tile: usize) -> (Span<f32>, U32) {
         let (&Self { op, cx, routes: (first, count), .. }, rows) = (self, self.cx.operand(operand));
-        let stride = if op.routes.get() == 1 { rows.row_stride } else { op.layout.outputs };
+        let stride = route_stride(op, rows);
         let start = u64::from(first) * u64::from(stride) + u64::from(self.tile * TILE);
         let floats = cx
             .flat(operand)

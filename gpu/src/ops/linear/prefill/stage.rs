@@ -9,8 +9,9 @@
 use super::product::{Job, Step};
 use super::scratch::row_len;
 use super::{BAND, STRIPS, TILES, WARPS};
+use crate::ops::linear::patches::tile_bytes;
 use crate::ops::linear::tiling::{QUARTERS, segment_passes};
-use crate::ops::linear::{GROUP_BYTES, Layout, MATRIX, UP_MATRIX};
+use crate::ops::linear::{GROUP_BYTES, Layout};
 use crate::simt::{Mask, PASS, Shared, U32, lane, passes};
 
 const GROUP_LEN: u32 = GROUP_BYTES / 4;
@@ -65,11 +66,9 @@ impl Stage {
         }
 
         let (Job { op, cx, .. }, to, len) = (job, self.tile(warp), chunk_len(bits));
-        let (is_up, bytes) = (op.sides == 2 && warp % 2 == 1, op.sizes.tile_bytes);
-        let tile =
-            (job.first_tile(warp / 2) + if is_up { 0 } else { warp % 2 }).min(op.tiles.get() - 1);
-        let matrix = if is_up { cx.flat(UP_MATRIX) } else { cx.flat(MATRIX) };
-        let from = matrix.part(u64::from(tile) * u64::from(bytes), bytes);
+        let is_up = op.sides == 2 && warp % 2 == 1;
+        let tile = job.first_tile(warp / 2) + if is_up { 0 } else { warp % 2 };
+        let from = tile_bytes(op, cx, 0, tile, is_up);
         let first = step.segment * segment_passes(bits) * QUARTERS + step.class;
         let chunk_of = |pass: U32| (pass * QUARTERS + first).min(op.sizes.chunks - 1);
         for start in passes(segment_passes(bits) * len) {
