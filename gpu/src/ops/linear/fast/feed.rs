@@ -4,8 +4,6 @@
 //! sides, a strip has two tiles of the first and the same two of the second. Past the last tile or stage a
 //! warp takes that one again, and past the last route whatever follows. What comes of those is not stored.
 
-use core::ops::Range;
-
 use super::job::Job;
 use super::weights::Weights;
 use super::{BAND, PANEL, ROW_LEN, TILES, WARPS, inputs, stages};
@@ -43,9 +41,17 @@ impl<'f> Feed<'f> {
         }
     }
 
+    /// Does its part for a stage, whose `weights` have been loaded, and starts to load those of the next.
+    #[inline(always)]
+    pub fn fill(&self, weights: &mut Weights, stage: u32) {
+        self.fetch(stage);
+        self.store(weights, stage);
+        self.load(weights, stage + 1);
+    }
+
     /// Starts to copy the routes for a stage.
     #[inline(always)]
-    pub fn fetch(&self, stage: u32) {
+    fn fetch(&self, stage: u32) {
         let (job @ Job { op, cx, run, .. }, first) = (self.job, self.warp * ROUTES);
         let place = (stage.min(stages(op) - 1), run.first + first.min(run.routes - 1));
         let (from, active) =
@@ -65,23 +71,18 @@ impl<'f> Feed<'f> {
         specialised!(bits = self.bits(), [4, 16, 8, 2, 3, 5, 6] => weights.load(self.job.op, bits, self.tile, stage));
     }
 
-    /// Writes some `units` of that to the stage.
+    /// Writes that to the stage.
     #[inline(always)]
-    pub fn store(&self, weights: &Weights, stage: u32, units: Range<usize>) {
+    fn store(&self, weights: &Weights, stage: u32) {
         let dtype = if self.tuned_bits == 16 { Dtype::Bf16 } else { self.job.op.layout.dtype };
         let to = self.job.stage(stage).below(BAND + self.warp * TILE);
-        specialised!(bits = self.bits(), [4, 16, 8, 2, 3, 5, 6] => for unit in units.clone() {
+        specialised!(bits = self.bits(), [4, 16, 8, 2, 3, 5, 6] => for unit in 0..4 {
             weights.store(bits, dtype, unit, to, self.cells[1]);
         });
     }
 
     #[inline(always)]
-    pub fn is_tuned(&self) -> bool {
-        self.tuned_bits != 0
-    }
-
-    #[inline(always)]
     fn bits(&self) -> u32 {
-        if self.is_tuned() { self.tuned_bits } else { self.job.op.layout.bits }
+        if self.tuned_bits != 0 { self.tuned_bits } else { self.job.op.layout.bits }
     }
 }

@@ -1,8 +1,8 @@
 //! One run of one panel, stage by stage.
 //!
 //! After a barrier all warps want shared memory at once, and the tensor cores would stand idle. So a warp
-//! loads the factors of each step while it multiplies those of the step before, across the barrier too, and
-//! spreads its other accesses between the products.
+//! loads the factors of each step while it multiplies those of the step before, across the barrier too. The two
+//! warps of a scheduler fill the next stage at different times, and each multiplies while the other does that.
 
 use super::feed::Feed;
 use super::finish::{AllSums, Finish};
@@ -51,14 +51,16 @@ impl Job<'_> {
         let sums = [[Sums::default(); TILES]; TILES];
         let mut kept =
             Kept::new(Registers { sums, routes: zeros, rows: zeros, weights: Weights::zeros() });
-        let is_tuned = matches!((bits, dtype), (4 | 8, _) | (16, Dtype::Bf16));
+        let is_usual = matches!((bits, dtype), (4 | 8, _) | (16, Dtype::Bf16));
+        let is_tuned = is_usual && self.run.routes > SIDE;
         specialised!(tuned_bits = if is_tuned { bits } else { 0 }, [4, 16, 8, 0] => self.add_up(&mut kept, tuned_bits));
         for warp in self.cx.phase() {
             self.finish(kept.of(warp), warp);
         }
     }
 
-    /// A usual format has `tuned_bits`, and a loop without branches.
+    /// A long run in a usual format has `tuned_bits`, and a loop that does not ask for the format. Nor does it ask
+    /// whether a warp has routes, which costs a full band more than it saves a short one.
     #[inline(always)]
     fn add_up(&self, kept: &mut Kept<Registers, { WARPS as usize }>, tuned_bits: u32) {
         let cx = self.cx;
@@ -69,21 +71,17 @@ impl Job<'_> {
         for warp in cx.phase() {
             let (feed, weights) = (feeds(warp), &mut kept.of(warp).weights);
             feed.load(weights, 0);
-            feed.fetch(0);
-            feed.store(weights, 0, 0..4);
-            feed.load(weights, 1);
+            feed.fill(weights, 0);
             await_fetches::<0>();
         }
         let readers = [Reader::new(Side::Left, false), Reader::new(Side::Right, false)];
         for stage in 0..stages(self.op) {
             for warp in cx.phase() {
                 let (feed, all) = (feeds(warp), kept.of(warp));
-                if first_route(warp) < self.run.routes {
+                if tuned_bits != 0 || first_route(warp) < self.run.routes {
                     self.multiply(all, &feed, &readers, stage, warp);
                 } else {
-                    feed.fetch(stage + 1);
-                    feed.store(&all.weights, stage + 1, 0..4);
-                    feed.load(&mut all.weights, stage + 2);
+                    feed.fill(&mut all.weights, stage + 1);
                 }
                 await_fetches::<0>();
             }
@@ -108,12 +106,8 @@ impl Job<'_> {
                 rows[own] = right.tile(strip, own as u32, step);
                 all.multiply(own);
                 all.routes[own] = left.tile(routes, own as u32, step);
-                match (step, own, feed.is_tuned()) {
-                    (0, 0, _) => feed.fetch(stage + 1),
-                    (1, _, true) => feed.store(&all.weights, stage + 1, own..own + 1),
-                    (1, 3, false) => feed.store(&all.weights, stage + 1, 0..4),
-                    (2, 0, _) => feed.load(&mut all.weights, stage + 2),
-                    _ => {}
+                if matches!((step, own, warp < WARPS / 2), (0, 0, false) | (1, 3, true)) {
+                    feed.fill(&mut all.weights, stage + 1);
                 }
             }
             all.rows = rows;
