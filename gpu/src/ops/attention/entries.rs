@@ -15,8 +15,8 @@ pub(super) const LOADS: usize = 4;
 /// More fetches would not fit in the registers.
 const MAX_DEPTH: u32 = 2;
 
-/// Those that a warp has in flight. It starts them at the end of a loop, since from anywhere else `ptxas`
-/// moves each load down to its use.
+/// Those that a warp has in flight. It starts the next as soon as it has used one, and behind a branch,
+/// since `ptxas` would otherwise move each load down to its use.
 pub(super) type Fetches = [Fetch; MAX_DEPTH as usize];
 
 /// Entries that a token attends to. What lies beyond them may be anything, and is never read.
@@ -26,7 +26,7 @@ pub(super) struct Entries {
     pub len: u32,
     /// Fetches that a warp starts at once.
     pub depth: u32,
-    entry_len: u32,
+    pub entry_len: u32,
     dtype: Dtype,
 }
 

@@ -58,6 +58,12 @@ pub struct Layout {
     pub(super) bands: Count,
     /// The elements in each part of an entry.
     pub(super) parts: [u32; 2],
+    /// Those of an entry that a query meets. This and the next two follow from the other fields, but the
+    /// inner loops lack the registers to keep them and the time to work them out.
+    pub(super) depth: u32,
+    pub(super) value_start: u32,
+    /// Those of a value.
+    pub(super) strips: u32,
     pub(super) capacity: u32,
     /// There are 2 to this power classes.
     pub(super) class_bits: u32,
@@ -87,11 +93,15 @@ impl Layout {
         let class_bits = if classes < MIN_CLASSES { MIN_CLASSES } else { classes }.ilog2();
         // Classes that no split can reach are left out, which moves no split to another.
         let useful_bits = capacity.div_ceil(SPLIT).next_power_of_two().ilog2();
+        let [first, second] = [parts[0].next_multiple_of(OCTET), parts[1].next_multiple_of(OCTET)];
         Self {
             kv_heads: Count::new(kv_heads),
             group: Count::new(group),
             bands: Count::new(bands),
             parts,
+            depth: if is_latent { first + second } else { first },
+            value_start: if is_latent { 0 } else { first },
+            strips: if is_latent { first } else { second }.div_ceil(STRIP),
             capacity,
             class_bits: if useful_bits < class_bits { useful_bits } else { class_bits },
             round: Round::ALL,
@@ -151,25 +161,9 @@ impl Layout {
         1 << self.class_bits
     }
 
-    /// The elements of an entry that a query meets.
-    #[inline(always)]
-    pub(super) const fn depth(&self) -> u32 {
-        if self.is_latent { self.entry_len() } else { self.second_start() }
-    }
-
-    #[inline(always)]
-    pub(super) const fn value_start(&self) -> u32 {
-        if self.is_latent { 0 } else { self.second_start() }
-    }
-
     #[inline(always)]
     pub(super) const fn value_dim(&self) -> u32 {
         if self.is_latent { self.parts[0] } else { self.parts[1] }
-    }
-
-    #[inline(always)]
-    pub(super) const fn strips(&self) -> u32 {
-        self.value_dim().div_ceil(STRIP)
     }
 
     /// Where a class has its sums of values for the team of head `member` of a group. They are
@@ -182,7 +176,7 @@ impl Layout {
     /// The floats in the sums of so many `teams`, and then of so many `classes`.
     #[inline(always)]
     pub(super) const fn sums_offset(&self, teams: u32, classes: u32) -> u32 {
-        ((teams << self.class_bits) + classes) * self.strips() * PASS
+        ((teams << self.class_bits) + classes) * self.strips * PASS
     }
 
     /// Where a head has a line with each class's largest score, and then one with its sum of weights.

@@ -109,10 +109,10 @@ impl Merge {
     /// The sums of values for the pass from `start` on. A quarter of the warp takes each strip.
     #[inline(always)]
     fn add_up(&self, cx: &Context, head: Head, start: u32, factors: Quad) -> Quad {
-        let (layout, class_len) = (&self.layout, self.layout.strips() * PASS);
+        let (layout, class_len) = (&self.layout, self.layout.strips * PASS);
         let first = layout.sums_start(head.row, head.kv_head, head.member, 0);
         let sums = cx.flat::<f32>(SUMS).part(first, head.classes * class_len).cast::<u8>();
-        let strip = ((lane() >> 3) + start / STRIP).min(layout.strips() - 1);
+        let strip = ((lane() >> 3) + start / STRIP).min(layout.strips - 1);
         let offset = (strip * PASS + (lane() & 7) * 4 + head.member % TEAM * STRIP) * 4;
         let mut total = Quad::default();
         for batch in 0..head.classes.div_ceil(BATCH) {

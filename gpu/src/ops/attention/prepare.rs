@@ -49,7 +49,7 @@ pub(super) fn stage(op: &Attention, cx: &Context, job: &Job, room: &Room) {
 #[inline(always)]
 pub(super) fn finish(op: &Attention, cx: &Context, job: &Job, room: &Room) {
     let (layout, turns) = (&op.layout, Turns::new(cx.flat(TURNS), job.position));
-    let all = Passes::new(job, layout.entry_len().div_ceil(PASS), layout.depth().div_ceil(PASS));
+    let all = Passes::new(job, layout.entry_len().div_ceil(PASS), layout.depth.div_ceil(PASS));
     for warp in cx.phase() {
         for number in cx.turns(0..all.count, warp) {
             let (vector, pass) = all.get(number);

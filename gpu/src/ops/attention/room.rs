@@ -46,6 +46,7 @@ pub(super) enum Running {
 /// A vector is the new entry if its number is 0, and otherwise one of the band's queries.
 pub(super) struct Room {
     shared: Shared,
+    band: u32,
     depth: u32,
     entry_len: u32,
     staged: u32,
@@ -54,13 +55,13 @@ pub(super) struct Room {
 impl Room {
     #[inline(always)]
     pub const fn len(layout: &Layout) -> u32 {
-        staged_start(layout) + layout.entry_len() + band(layout) * layout.depth()
+        staged_start(layout) + layout.entry_len() + band(layout) * layout.depth
     }
 
     #[inline(always)]
     pub fn new(layout: &Layout, shared: Shared) -> Self {
-        let (depth, entry_len) = (layout.depth(), layout.entry_len());
-        Self { shared, depth, entry_len, staged: staged_start(layout) }
+        let (depth, entry_len) = (layout.depth, layout.entry_len());
+        Self { shared, band: band(layout), depth, entry_len, staged: staged_start(layout) }
     }
 
     /// A vector as it was loaded, times its norm's weight, and padded as an entry is.
@@ -84,7 +85,7 @@ impl Room {
     /// lanes that read them meet different banks.
     #[inline(always)]
     pub fn query(&self, head: u32, pass: u32) -> Shared {
-        self.shared.part(QUERIES + head * self.depth.next_multiple_of(PASS) + pass * PASS, PASS)
+        self.shared.part(QUERIES + (pass * self.band + head) * PASS, PASS)
     }
 
     /// `[SPLIT, TEAM]`: a team's scores, and then their weights.
@@ -114,5 +115,5 @@ const fn band(layout: &Layout) -> u32 {
 
 #[inline(always)]
 const fn staged_start(layout: &Layout) -> u32 {
-    QUERIES + band(layout) * layout.depth().next_multiple_of(PASS)
+    QUERIES + band(layout) * layout.depth.next_multiple_of(PASS)
 }

@@ -7,7 +7,7 @@ use super::room::{Room, Running, Tray};
 use super::splits::{Seat, Share};
 use super::{Layout, PEAKS};
 use crate::math::exp_of_negative;
-use crate::op::{Context, Pairs};
+use crate::op::Context;
 use crate::ops::rows::largest;
 use crate::simt::{F32, Mask, PASS, Quad, U32, WARP, each, lane};
 
@@ -20,16 +20,11 @@ const RUN: u32 = WARP / LANES * LOADS as u32;
 /// Starts to load a warp's first keys.
 #[inline(always)]
 pub(super) fn start(job: &Job, entries: Entries, seat: Seat) -> Fetches {
-    match tasks(job, entries, seat).next() {
-        Some((_, run)) => fetch(entries, run, 0),
-        None => [Fetch::none(); _],
+    let (mut fetches, run) = ([Fetch::none(); _], seat.in_team(job).1.place);
+    for pass in 0..entries.depth {
+        fetches[pass as usize] = fetch(entries, run, pass);
     }
-}
-
-/// Each is a team, and a run.
-#[inline(always)]
-fn tasks(job: &Job, entries: Entries, seat: Seat) -> Pairs {
-    Pairs::new(job.teams(), entries.len.div_ceil(RUN), seat.place, seat.count)
+    fetches
 }
 
 /// Leaves the scores in shared memory.
@@ -41,11 +36,17 @@ pub(super) fn multiply(
     tray: Tray,
     Share { entries, seat, first: mut fetches, .. }: Share,
 ) {
-    let (own, passes) = (lane() & (LANES - 1), layout.depth().div_ceil(PASS));
-    let mut tasks = tasks(job, entries, seat);
-    let Some((mut team, mut run)) = tasks.next() else { return };
+    let (own, passes) = (lane() & (LANES - 1), layout.depth.div_ceil(PASS));
+    let (team, Seat { place: mut run, count }) = seat.in_team(job);
+    if run * RUN >= entries.len {
+        return;
+    }
     let (mut sums, mut start) = ([F32::splat(0.0); TEAM as usize * LOADS], 0);
     loop {
+        let is_last = start + entries.depth >= passes;
+        let (next_run, next) =
+            if is_last { (run + count, 0) } else { (run, start + entries.depth) };
+        let goes_on = next_run * RUN < entries.len;
         for i in 0..entries.depth {
             if i == 0 || start + i < passes {
                 add_products(
@@ -56,16 +57,20 @@ pub(super) fn multiply(
                     start + i,
                 );
             }
+            if goes_on {
+                fetches[i as usize] = fetch(entries, next_run, next + i);
+            }
         }
-        start += entries.depth;
-        if start >= passes {
+        if is_last {
             join_all(&mut sums, [1, 2, 4, 8]);
             room.weights(tray, team)
                 .scatter((first_position(run) + (own & 3)) * TEAM + (own >> 2), sums[0]);
-            let Some(next) = tasks.next() else { return };
-            ((team, run), sums, start) = (next, [F32::splat(0.0); _], 0);
+            sums = [F32::splat(0.0); _];
         }
-        fetches = fetch(entries, run, start);
+        if !goes_on {
+            return;
+        }
+        (run, start) = (next_run, next);
     }
 }
 
@@ -75,15 +80,10 @@ fn first_position(run: u32) -> U32 {
     (lane() >> LANES.ilog2()) * LOADS as u32 + run * RUN
 }
 
-/// A run's keys, from pass `start` on.
+/// One pass of a run's keys.
 #[inline(always)]
-fn fetch(entries: Entries, run: u32, start: u32) -> Fetches {
-    let mut fetches = [Fetch::none(); _];
-    for i in 0..entries.depth {
-        fetches[i as usize] =
-            entries.fetch(first_position(run), 1, (lane() & (LANES - 1)) + (start + i) * LANES);
-    }
-    fetches
+fn fetch(entries: Entries, run: u32, pass: u32) -> Fetch {
+    entries.fetch(first_position(run), 1, (lane() & (LANES - 1)) + pass * LANES)
 }
 
 /// Adds one pass of a team's queries times a lane's keys.

@@ -7,6 +7,7 @@
 
 use super::entries::{Entries, Fetch, Fetches};
 use super::job::{Job, Split};
+use super::layout::{BAND, TEAM};
 use super::room::{Room, Tray};
 use super::{Layout, scores, values};
 use crate::op::Context;
@@ -17,6 +18,16 @@ use crate::simt::{Dtype, Span, specialised};
 pub(super) struct Seat {
     pub place: u32,
     pub count: u32,
+}
+
+impl Seat {
+    /// Its team, and its seat among the warps that serve that one. A job has one team or two.
+    #[inline(always)]
+    pub fn in_team(self, job: &Job) -> (u32, Self) {
+        const { assert!(BAND == 2 * TEAM) };
+        let bits = job.teams() - 1;
+        (self.place & bits, Self { place: self.place >> bits, count: self.count >> bits })
+    }
 }
 
 /// A warp's part in the scores or the values of a split.
@@ -123,9 +134,9 @@ fn prefetch(
     warp: u32,
     warps: u32,
 ) {
-    let (count, depth) = (warps / 2, layout.depth());
+    let (count, depth) = (warps / 2, layout.depth);
     let (split, elements) =
-        if warp < count { (keys, 0..depth) } else { (values, depth..layout.entry_len()) };
+        if warp < count { (keys, 0..depth) } else { (values, depth..all.entry_len) };
     if let Some(split) = split {
         all.of_split(split).prefetch_part(elements, Seat { place: warp & (count - 1), count });
     }

@@ -6,8 +6,8 @@ use super::layout::{OCTET, STRIP, TEAM};
 use super::room::{Room, Tray};
 use super::splits::{Seat, Share};
 use super::{Layout, SUMS};
-use crate::op::{Context, Pairs};
-use crate::simt::{F32, PASS, Quad, Span, U32, WARP, lane};
+use crate::op::Context;
+use crate::simt::{F32, PASS, Quad, Shared, Span, U32, WARP, lane};
 
 /// Lanes that share a position, with an octet each of a strip.
 const LANES: u32 = STRIP / OCTET;
@@ -21,16 +21,7 @@ const RUN: u32 = STEP * LOADS as u32;
 /// Starts to load a warp's first values.
 #[inline(always)]
 pub(super) fn start(layout: &Layout, job: &Job, entries: Entries, seat: Seat) -> Fetches {
-    match tasks(layout, job, seat).next() {
-        Some((_, strip)) => fetch(layout, entries, strip, 0),
-        None => [Fetch::none(); _],
-    }
-}
-
-/// Each is a team, and a strip.
-#[inline(always)]
-fn tasks(layout: &Layout, job: &Job, seat: Seat) -> Pairs {
-    Pairs::new(job.teams(), layout.strips(), seat.place, seat.count)
+    fetch(layout, entries, seat.in_team(job).1.place)
 }
 
 /// The partial sums, from those of the job's first team on.
@@ -50,35 +41,52 @@ pub(super) fn add_up(
     all_sums: Span<f32>,
     Share { split, entries, seat, first: mut fetches }: Share,
 ) {
-    let mut tasks = tasks(layout, job, seat);
-    let Some((mut team, mut strip)) = tasks.next() else { return };
-    // `[4, TEAM, 2]`: the element of a quad, the head, and the half of the octet.
-    let (mut sums, mut start) = ([F32::splat(0.0); (TEAM * OCTET) as usize], 0);
+    let (team, Seat { place: mut strip, count }) = seat.in_team(job);
+    while strip < layout.strips {
+        let place = layout.sums_offset(team, split.class(layout)) + strip * PASS;
+        let place = all_sums.part(place, PASS);
+        let earlier =
+            place.part(0u32, if split.is_first_of_class(layout) { 0 } else { PASS }).load();
+        let mut sums = add_strip(layout, entries, room.weights(tray, team), strip, &mut fetches);
+        strip += count;
+        if strip < layout.strips {
+            fetches = fetch(layout, entries, strip);
+        }
+        join_all(&mut sums, [1, 8, 16]);
+        let rescale = room.rescales(tray).pick((lane() >> 3) + team * TEAM);
+        place.store(earlier.mul_add(rescale, Quad([sums[0], sums[1], sums[2], sums[3]])));
+    }
+}
+
+/// A lane's sums are `[4, TEAM, 2]`: the element of a quad, the head, and the half of the octet.
+#[inline(always)]
+fn add_strip(
+    layout: &Layout,
+    entries: Entries,
+    weights: Shared,
+    strip: u32,
+    fetches: &mut Fetches,
+) -> [F32; (TEAM * OCTET) as usize] {
+    let (mut sums, mut start) = ([F32::splat(0.0); _], 0);
     loop {
+        let next = start + entries.depth * RUN;
         for run in 0..entries.depth {
             let values = entries.widen(&fetches[run as usize]);
             for load in 0..LOADS {
                 let first = start + run * RUN + load as u32 * STEP;
-                let weights =
-                    room.weights(tray, team).part(first * TEAM, STEP * TEAM).gather(own_position());
+                let weights = weights.part(first * TEAM, STEP * TEAM).gather(own_position());
                 for i in 0..(TEAM * OCTET) as usize {
                     sums[i] = values[load][i % 2].0[i / 8].mul_add(weights.0[i / 2 % 4], sums[i]);
                 }
             }
+            if next < entries.len {
+                fetches[run as usize] = fetch_run(layout, entries, strip, next + run * RUN);
+            }
         }
-        start += entries.depth * RUN;
-        if start >= entries.len {
-            let place = layout.sums_offset(team, split.class(layout)) + strip * PASS;
-            let place = all_sums.part(place, PASS);
-            let earlier =
-                place.part(0u32, if split.is_first_of_class(layout) { 0 } else { PASS }).load();
-            join_all(&mut sums, [1, 8, 16]);
-            let rescale = room.rescales(tray).pick((lane() >> 3) + team * TEAM);
-            place.store(earlier.mul_add(rescale, Quad([sums[0], sums[1], sums[2], sums[3]])));
-            let Some(next) = tasks.next() else { return };
-            ((team, strip), sums, start) = (next, [F32::splat(0.0); _], 0);
+        if next >= entries.len {
+            return sums;
         }
-        fetches = fetch(layout, entries, strip, start);
+        start = next;
     }
 }
 
@@ -89,13 +97,19 @@ fn own_position() -> U32 {
     lane() & 1 | lane() >> 3 << 1
 }
 
-/// A strip's values, from position `start` on.
+/// A strip's first values.
 #[inline(always)]
-fn fetch(layout: &Layout, entries: Entries, strip: u32, start: u32) -> Fetches {
-    let octet = (lane() >> 1 & (LANES - 1)) + (layout.value_start() / OCTET + strip * LANES);
+fn fetch(layout: &Layout, entries: Entries, strip: u32) -> Fetches {
     let mut fetches = [Fetch::none(); _];
     for run in 0..entries.depth {
-        fetches[run as usize] = entries.fetch(own_position() + (start + run * RUN), STEP, octet);
+        fetches[run as usize] = fetch_run(layout, entries, strip, run * RUN);
     }
     fetches
+}
+
+/// One run of them, from position `start` on.
+#[inline(always)]
+fn fetch_run(layout: &Layout, entries: Entries, strip: u32, start: u32) -> Fetch {
+    let octet = (lane() >> 1 & (LANES - 1)) + (layout.value_start / OCTET + strip * LANES);
+    entries.fetch(own_position() + start, STEP, octet)
 }

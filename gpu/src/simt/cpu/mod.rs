@@ -56,7 +56,7 @@ pub(crate) use entry_point;
 macro_rules! specialised {
     ($name:ident = $value:expr, [$($case:literal),+] => $body:expr) => {{
         let $name = $value;
-        assert!(matches!($name, $($case)|+), "a kernel has no copy for this case");
+        assert!([$($case),+].contains(&$name), "a kernel has no copy for this case");
         $body
     }};
 }

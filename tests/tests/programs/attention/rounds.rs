@@ -24,7 +24,8 @@ fn rounds_of_any_length_have_the_bits_of_stepping(device: &Device) {
         let (kv_heads, group) = [(1, 3), (2, 4), (1, 10), (1, 1)][number % 4];
         let case = AttentionCase::new(kv_heads * group, kv_heads, 2 + rng.below(40), 115);
         let (mut twin, case) = (Twin::new(), case.with_capacity(capacity).with_seeded_options(rng));
-        case.record(&mut twin, rng, [F32, Bf16, F16][rng.below(3)]);
+        let dtype = [F32, Bf16, F16][rng.below(3)];
+        case.record(&mut twin, rng, dtype);
         let schedule = Schedule::new(23).as_prefills(2 + rng.below(20)).with_batch(2);
         assert_as_stepping(&twin, device, &schedule, 23, &format!("{case:?}"));
     }
@@ -51,7 +52,8 @@ fn a_round_s_outputs_leave_the_next_one_s_queries_alone(device: &Device) {
 fn a_cache_that_fills_in_a_later_round_names_the_token(device: &Device) {
     let ((twin, cache), room) = (scalar(1000, F32), &mut Room::default());
     let mut rig = twin.start(device, Capacity::ONE.with_prefill(16), room).unwrap();
-    rig.write_cache(0, rig.handles().get(cache), &[0.5; 2 * 989]).unwrap();
+    let handle = rig.handles().get(cache);
+    rig.write_cache(0, handle, &[0.5; 2 * 989]).unwrap();
     let inputs = twin.seeded_inputs(0..1, 0..16);
     let (outcome, _) = rig.attempt_prefill(0, &mut Prefill::new(16), 16, &slices(&inputs));
     assert!(matches!(outcome, Err(Error::CacheFull { taken: Some(11), .. })), "{outcome:?}");

@@ -259,7 +259,7 @@ impl Job<'_> {
     fn values(&self, start: u32) -> Slab {
         let width =
             WIDTH.min(self.layout.value_dim() - self.column).next_multiple_of(STRIDE * TILE);
-        Slab { start, first: self.layout.value_start() + self.column, width }
+        Slab { start, first: self.layout.value_start + self.column, width }
     }
 
     #[inline(always)]

@@ -42,7 +42,7 @@ const fn heads(layout: &Layout) -> u32 {
 
 #[inline(always)]
 const fn query_width(layout: &Layout) -> u32 {
-    layout.depth().next_multiple_of(STRIDE * TILE)
+    layout.depth.next_multiple_of(STRIDE * TILE)
 }
 
 #[inline(always)]

@@ -55,7 +55,7 @@ impl Merge {
     ) {
         let (layout, (kv_head, member)) = (&self.layout, self.layout.group.split(head));
         let (dim, line_len, class_len) =
-            (layout.value_dim(), layout.line_len(), layout.strips() * PASS);
+            (layout.value_dim(), layout.line_len(), layout.strips * PASS);
         let lines = cx.flat(PEAKS).part(layout.peaks_start(row, kv_head, member), 2 * line_len);
         let (factors, total) =
             factors::<R>(lines.part(0u32, line_len), lines.part(line_len, line_len), classes);

@@ -42,11 +42,11 @@ pub struct Softmax<'r> {
 
 impl<'r> Softmax<'r> {
     pub const fn lines(layout: &Layout, band: u32) -> u32 {
-        band * (layout.depth().div_ceil(PLANE) * OCTET + 2 * HALF + SPLIT_LINES as u32)
+        band * (layout.depth.div_ceil(PLANE) * OCTET + 2 * HALF + SPLIT_LINES as u32)
     }
 
     pub fn new(layout: &Layout, band: u32, room: &mut Room<'r>) -> Self {
-        let queries = room.take(band * layout.depth().div_ceil(PLANE) * OCTET).as_chunks_mut().0;
+        let queries = room.take(band * layout.depth.div_ceil(PLANE) * OCTET).as_chunks_mut().0;
         let sums = room.take(band * 2 * HALF).as_chunks_mut().0;
         let weights = room.take(band * SPLIT_LINES as u32).as_chunks_mut().0;
         let [rescales, peaks, totals] = Default::default();
@@ -83,7 +83,7 @@ impl<'r> Softmax<'r> {
         let (band, heads, entry_bytes) =
             (self.weights.len(), split.members.len(), layout.entry_bytes());
         let (entries, last, mut ahead) = (split.entries, split.len - 1, split.ahead.clone());
-        let (plane_bytes, has_odd_planes) = (PLANE * dtype.bytes(), layout.depth() > PLANE);
+        let (plane_bytes, has_odd_planes) = (PLANE * dtype.bytes(), layout.depth > PLANE);
         for line in 0..split.len.div_ceil(WIDTH) {
             for (plane, queries) in (0..).zip(self.queries.chunks_exact(band)) {
                 let sums = &mut self.sums[plane as usize % 2 * band..][..heads];

@@ -62,8 +62,8 @@ impl Team<'_> {
             (&self.softmax.weights[self.first..][..HEADS], split.len.next_multiple_of(RUN));
         let member = split.members.start + self.first as u32;
         let place = layout.sums_start(split.row, split.kv_head, member, split.class);
-        for strip in 0..layout.strips() {
-            let in_entry = layout.value_start() + strip * STRIP;
+        for strip in 0..layout.strips {
+            let in_entry = layout.value_start + strip * STRIP;
             let mut all = [[[Vector::<R>::zero(); SUMS_OF_POSITIONS as usize]; LINES]; HEADS];
             for number in 0..SUMS_OF_POSITIONS {
                 let mut sums = [[Vector::zero(); LINES]; HEADS];
