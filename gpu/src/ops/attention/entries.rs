@@ -15,6 +15,12 @@ pub(super) const LOADS: usize = 4;
 /// More fetches would not fit in the registers.
 const MAX_DEPTH: u32 = 2;
 
+/// Fetches that a warp starts at once, for entries of such a type.
+#[inline(always)]
+pub(super) const fn depth(dtype: Dtype) -> u32 {
+    if matches!(dtype, Dtype::F32) { 1 } else { MAX_DEPTH }
+}
+
 /// Those that a warp has in flight. It starts the next as soon as it has used one, and behind a branch,
 /// since `ptxas` would otherwise move each load down to its use.
 pub(super) type Fetches = [Fetch; MAX_DEPTH as usize];
@@ -24,7 +30,7 @@ pub(super) type Fetches = [Fetch; MAX_DEPTH as usize];
 pub(super) struct Entries {
     bytes: Span<u8>,
     pub len: u32,
-    /// Fetches that a warp starts at once.
+    /// Its [`depth`].
     pub depth: u32,
     pub entry_len: u32,
     dtype: Dtype,
@@ -54,7 +60,7 @@ impl Entries {
     /// The same, with their type as a constant.
     #[inline(always)]
     pub fn known(self, dtype: Dtype) -> Self {
-        Self { dtype, depth: if dtype == Dtype::F32 { 1 } else { MAX_DEPTH }, ..self }
+        Self { dtype, depth: depth(dtype), ..self }
     }
 
     #[inline(always)]

@@ -9,8 +9,8 @@ use super::entries::{Entries, Fetch, Fetches};
 use super::job::{Job, Split};
 use super::layout::{BAND, TEAM};
 use super::room::{Room, Tray};
-use super::{Layout, scores, values};
-use crate::op::Context;
+use super::{Attention, Layout, scores, values};
+use crate::op::{Context, Op};
 use crate::simt::{Dtype, Span, specialised};
 
 /// A warp's place among those that have the same work.
@@ -24,7 +24,7 @@ impl Seat {
     /// Its team, and its seat among the warps that serve that one. A job has one team or two.
     #[inline(always)]
     pub fn in_team(self, job: &Job) -> (u32, Self) {
-        const { assert!(BAND == 2 * TEAM) };
+        const { assert!(BAND == 2 * TEAM && Attention::WARPS >= 4, "each role needs a warp a team") };
         let bits = job.teams() - 1;
         (self.place & bits, Self { place: self.place >> bits, count: self.count >> bits })
     }

@@ -16,7 +16,7 @@ const LANES: u32 = STRIP / OCTET;
 const STEP: u32 = WARP / LANES;
 
 /// Positions in one fetch.
-const RUN: u32 = STEP * LOADS as u32;
+pub(super) const RUN: u32 = STEP * LOADS as u32;
 
 /// Starts to load a warp's first values.
 #[inline(always)]

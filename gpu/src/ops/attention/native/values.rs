@@ -1,6 +1,8 @@
 //! A split's weighted values, added to those of its class. A lane takes one element of a value.
 
+use super::super::entries::depth;
 use super::super::layout::{STRIP, TEAM};
+use super::super::values::RUN;
 use super::super::{Layout, SUMS};
 use super::scores::Softmax;
 use super::{Split, fetch};
@@ -12,10 +14,6 @@ use crate::simt::{Dtype, PASS};
 
 /// Position i goes to sum i mod this.
 const SUMS_OF_POSITIONS: u32 = 8;
-
-/// A warp takes positions in runs of so many, with the last value again and a weight of zero past the end.
-/// That can change the sign of a zero.
-const RUN: u32 = 32;
 
 /// Vectors in a strip.
 const LINES: usize = (STRIP / WIDTH) as usize;
@@ -58,8 +56,9 @@ impl Team<'_> {
     fn add_up_as<R: Register, const HEADS: usize>(&self, dtype: Dtype, split: &mut Split) {
         let (layout, entries) = (self.layout, Row::new(split.entries, dtype));
         let (entry_len, last, mut ahead) = (layout.entry_len(), split.len - 1, split.ahead.clone());
-        let (weights, end) =
-            (&self.softmax.weights[self.first..][..HEADS], split.len.next_multiple_of(RUN));
+        let weights = &self.softmax.weights[self.first..][..HEADS];
+        // Up to there a warp takes the last value again, with a weight of zero. That can change a zero's sign.
+        let end = split.len.next_multiple_of(depth(dtype) * RUN);
         let member = split.members.start + self.first as u32;
         let place = layout.sums_start(split.row, split.kv_head, member, split.class);
         for strip in 0..layout.strips {
