@@ -1,4 +1,4 @@
-//! The launches of a piece: one or a few for each op.
+//! The launches of a piece: one or a few for each op, and for exact attention two for each round.
 
 use core::iter;
 
