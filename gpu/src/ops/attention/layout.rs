@@ -110,9 +110,10 @@ impl Layout {
         }
     }
 
-    /// The rows of partial results for pieces of up to so many tokens, and so the length of their rounds.
+    /// The rows of partial results for pieces of up to so many tokens, and so the length of their rounds. The
+    /// compiler can see that a shift gives no divisor of zero, so firmware links no panic for it.
     pub const fn round_len(&self, tokens: u32) -> u32 {
-        tokens.div_ceil(self.classes().div_ceil(PIECE_CLASSES))
+        tokens.div_ceil(1 << self.class_bits.saturating_sub(PIECE_CLASSES.ilog2()))
     }
 
     /// Whether, for this many tokens, the entries are appended by an op of their own.
