@@ -34,9 +34,10 @@ diff --recursive --exclude=NOTICE tarball root/usr
 echo "== selftest on aarch64, in the container's own tree"
 on_board() { qemu-aarch64 -L root "$@"; }
 # With NEON's dot products, as on an Orin, and without them, as on a Xavier.
-for core in cortex-a76 cortex-a72; do
-    QEMU_CPU=$core on_board root/usr/bin/deltastep selftest --device cpu | diff ops -
-done
+selftest_on() { QEMU_CPU=$1 on_board root/usr/bin/deltastep selftest --device cpu | diff ops -; }
+selftest_on cortex-a76 &
+selftest_on cortex-a72
+wait $!
 on_board root/usr/bin/deltastep selftest root/usr/share/deltastep/models/cartpole.dstep --device cpu | diff policy -
 tail -n 1 ops
 

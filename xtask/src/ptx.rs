@@ -6,12 +6,15 @@ use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
-use deltastep_ptx::{DELTA_STEP, Image};
+use deltastep_ptx::Image;
 
 use crate::modules::{self, Contents};
 use crate::{assemble, lint, stamp, text, tools};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
+
+/// The image that every check compiles.
+const SAMPLE: &str = "delta_step.sm_87";
 
 const LLVM_OPTIONS: [&str; 7] = [
     // A register array stays in registers only if every loop over it is unrolled in full.
@@ -33,9 +36,9 @@ pub fn regenerate(filter: &str) -> Result<()> {
 }
 
 /// Holds the committed images against the source. All of them take minutes, so if nothing has changed since
-/// they were made, only the step's are compiled again.
+/// they were made, only one is compiled again, which shows that the toolchain still gives the same text.
 pub fn check() -> Result<()> {
-    let filter = if stamp::holds(tools::root())? { DELTA_STEP.name } else { "" };
+    let filter = if stamp::holds(tools::root())? { SAMPLE } else { "" };
     build(filter, |path, text| {
         let is_fresh = fs::read_to_string(path)? == text;
         ensure!(is_fresh, "it is stale: run `cargo xtask ptx`");
