@@ -101,7 +101,7 @@ impl Weights {
     }
 }
 
-/// A selection, since a branch would keep `ptxas` from mixing this with the products.
+/// A pair in f16, times its `gain`.
 #[inline(always)]
 fn to_f16(pair: U32, bits: u32, dtype: Dtype) -> U32 {
     let ([low, high], gain) = (Dtype::Bf16.widen_pair(pair), gain(bits, Dtype::Bf16));
